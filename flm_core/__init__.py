@@ -1,0 +1,1 @@
+"""The server: it knows HTTP and no model."""

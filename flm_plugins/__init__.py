@@ -1,0 +1,1 @@
+"""The plugin contract (`base`) and the built-in model plugins."""

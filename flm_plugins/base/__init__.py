@@ -1,0 +1,35 @@
+"""Everything a model plugin needs. Importing it is quick: it loads neither numpy nor ONNX Runtime."""
+
+from .errors import ModelError, RequestError
+from .events import Event, Finish, Logprob, Progress, Token
+from .hooks import ENTRY_POINT_GROUP, hookimpl
+from .model import Capabilities, Check, Device, Model, Plan, Report
+from .options import Options, Precision
+from .request import MAX_SLICES, Message, Picture, Request, Sampling, Tool, ToolCall
+
+__all__ = [
+    "ENTRY_POINT_GROUP",
+    "MAX_SLICES",
+    "Capabilities",
+    "Check",
+    "Device",
+    "Event",
+    "Finish",
+    "Logprob",
+    "Message",
+    "Model",
+    "ModelError",
+    "Options",
+    "Picture",
+    "Plan",
+    "Precision",
+    "Progress",
+    "Report",
+    "Request",
+    "RequestError",
+    "Sampling",
+    "Token",
+    "Tool",
+    "ToolCall",
+    "hookimpl",
+]

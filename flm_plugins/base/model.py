@@ -1,0 +1,128 @@
+"""The class that a plugin subclasses."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+from .events import Event
+from .options import Options
+from .request import Picture, Request
+
+Report = Callable[[str, int, int], None]
+"""Moves a progress bar: (what is being done, how much is done, out of how much)."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """The core answers 400 to a request that needs one that is not declared."""
+
+    vision: bool = False
+    """`image_url` and `video_url` parts."""
+    raw_frames: bool = False
+    """`image_raw` and `frames` parts, and `/v1/frames`."""
+    logprobs: bool = False
+    thinking: bool = False
+    tools: bool = False
+    structured_output: bool = False
+    """A `response_format` other than text."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Work that has been checked and sized, and not begun."""
+
+    steps: Iterator[Event]
+    """The scheduler closes it when the request ends early, so `finally` blocks run."""
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    """How many of them look free just now. A request with few others may overtake a long one."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """What `flm check` prints."""
+
+    passed: bool
+    facts: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Device:
+    """A row of `flm devices`."""
+
+    kind: Literal["cpu", "npu", "gpu"]
+    provider: str
+    present: bool
+    note: str = ""
+
+
+class Model(ABC):
+    """A model needs a `name` and `generate`. The rest has defaults.
+
+    `load`, `unload` and every step run on the scheduler's thread, one at a time, though the steps of several
+    requests may alternate. `installed`, `plan`, `warm` and `status` run on any thread, loaded or not.
+    """
+
+    name: ClassVar[str]
+    """`family:tag`. The bare family also finds it, unless `exact_name` is set."""
+    exact_name: ClassVar[bool] = False
+    description: ClassVar[str] = ""
+    capabilities: ClassVar[Capabilities] = Capabilities()
+
+    def __init__(self, options: Options) -> None:
+        """Every command builds every model, so do no work here."""
+        self.options = options
+
+    @abstractmethod
+    def generate(self, request: Request) -> Iterator[Event]:
+        """Yield the answer in short steps. The core stops asking after `request.max_tokens` tokens."""
+
+    def plan(self, request: Request) -> Plan:
+        """Count the prompt's tokens, or raise `RequestError`, before the request takes a place in the queue."""
+        return Plan(self.generate(request))
+
+    def warm(self, pictures: Sequence[Picture]) -> Plan:
+        """Plan whatever makes a later question about these pictures quicker."""
+        return Plan(iter(()))
+
+    def context_length(self) -> int:
+        """The most tokens that a prompt and its answer may hold together."""
+        return self.options.ctx_len
+
+    def installed(self) -> bool:
+        """Whether `load` can succeed without the network."""
+        return True
+
+    def prepare(self, report: Report, *, force: bool = False) -> None:
+        """Download and convert what is missing, or everything if forced. Raise `ModelError` to say why not."""
+        return
+
+    def load(self) -> None:
+        """Bring the weights into memory. It comes before the first step, and downloads nothing."""
+        return
+
+    def unload(self) -> None:
+        """Free what `load` took. No request is part-way through."""
+        return
+
+    def remove(self) -> None:
+        """Delete what `prepare` stored."""
+        return
+
+    def check(self, report: Report) -> Check:
+        """Verify the installed model."""
+        return Check(passed=self.installed())
+
+    def status(self) -> Mapping[str, object]:
+        """Facts for `/health` and `flm pull`, as JSON values. Quick, and free of paths.
+
+        The core reads two keys if present: `placement`, which maps each part of the loaded model to
+        `{"kind", "provider", ...}`, and `caches`, which maps each cache to `{"bytes", "hits", "misses"}`.
+        """
+        return {}
+
+    @classmethod
+    def devices(cls) -> Sequence[Device]:
+        """The devices that this model could run on, present or not."""
+        return ()

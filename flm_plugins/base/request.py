@@ -1,0 +1,110 @@
+"""What a model is asked. The core has validated all of it against the model's capabilities."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+MAX_SLICES = 9
+
+
+@dataclass(eq=False)
+class Picture:
+    """Upright RGB pixels, whether they came as a raw frame, a picture file or part of a video."""
+
+    pixels: NDArray[np.uint8] = field(repr=False)
+    """(height, width, 3), C-contiguous. Requests may share it: never write to it."""
+    max_slices: int = 1
+    """1 asks for one view of the whole picture; `MAX_SLICES` for all the detail that the model can use."""
+    origin: str = ""
+    """The part of the request that it came from, such as `messages[0].content[2]`, for error messages."""
+    _digest: bytes = field(default=b"", repr=False)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """(height, width)"""
+        return self.pixels.shape[0], self.pixels.shape[1]
+
+    @property
+    def digest(self) -> bytes:
+        """SHA-256 of the shape and every pixel, computed once."""
+        if not self._digest:
+            hasher = hashlib.sha256(repr(self.size).encode())
+            hasher.update(self.pixels.data)
+            self._digest = hasher.digest()
+        return self._digest
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str = ""
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    """A JSON schema."""
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A whole call: part of an earlier assistant message, or an event of the answer."""
+
+    name: str
+    arguments: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Literal["system", "user", "assistant", "tool"]
+    parts: tuple[str | Picture, ...]
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+
+    @property
+    def text(self) -> str:
+        """The text parts, one to a line."""
+        return "\n".join(part for part in self.parts if isinstance(part, str))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling:
+    """None leaves the choice to the model."""
+
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    """0 is no limit."""
+    min_p: float = 0.0
+    seed: int | None = None
+    """Any integer, negative ones too."""
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    ignore_eos: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    """One answer's worth. The core itself applies `stop`, and serves `n` as several requests."""
+
+    messages: tuple[Message, ...]
+    max_tokens: int = 4096
+    """0 asks to read the prompt and answer nothing."""
+    sampling: Sampling = Sampling()
+    top_logprobs: int | None = None
+    """None asks for no log-probabilities; 0 for those of the chosen tokens alone."""
+    thinking: bool = False
+    json_schema: Mapping[str, Any] | None = None
+    """The answer, after any thinking, must be JSON that fits it."""
+    tools: tuple[Tool, ...] = ()
+    tool_choice: Literal["auto", "none", "required"] | Tool = "auto"
+    parallel_tool_calls: bool = True
+
+    @property
+    def pictures(self) -> list[Picture]:
+        return [part for message in self.messages for part in message.parts if isinstance(part, Picture)]

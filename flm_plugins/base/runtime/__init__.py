@@ -1,0 +1,1 @@
+"""A toolkit for models that run on ONNX Runtime."""
