@@ -1,0 +1,33 @@
+"""The `flm` command. Each subcommand lives in the module of its name, and is imported only when needed."""
+
+import importlib
+from typing import Any
+
+import click
+
+from flm_plugins.base import ModelError
+
+COMMANDS = ("serve",)
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = importlib.import_module(f"{__name__}.{cmd_name}")
+        return next(value for value in vars(module).values() if isinstance(value, click.Command))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ModelError as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group("flm", cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="flm-frames", message="flm-frames %(version)s")
+def main() -> None:
+    """Ask a small model about video frames."""

@@ -1,0 +1,101 @@
+"""What one request may spend on pictures."""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+
+from flm_plugins.base import Picture, RequestError
+
+Shape = tuple[int, int, int, int]
+"""(frames, height, width, 3)"""
+
+Decode = Callable[[], list[Picture]]
+"""Makes pictures that the budget has already paid for. Call it once."""
+
+MAX_PICTURE_SIDE = 65_535  # JPEG's own limit
+MAX_PICTURE_PIXELS = 80_000_000  # above a 64-megapixel photograph
+MAX_REQUEST_PIXELS = 300_000_000  # above 128 frames of 1080p
+MAX_PICTURES = 1024
+MAX_DECODED_PIXELS = 20_000_000_000  # every frame of five minutes of 1080p
+MAX_FETCH_BYTES = 64 << 20
+MAX_FETCH_SECONDS = 20.0
+
+
+def check_picture_size(width: int, height: int) -> None:
+    if width * height > MAX_PICTURE_PIXELS or max(width, height) > MAX_PICTURE_SIDE:
+        raise RequestError(
+            f"the picture is {width}x{height}; expected at most {MAX_PICTURE_PIXELS} pixels, "
+            f"and {MAX_PICTURE_SIDE} on a side"
+        )
+
+
+@dataclass
+class Budget:
+    """Running totals for one request, owned by its thread. Exactly at a limit passes."""
+
+    max_raw_frames: int
+    max_raw_bytes: int
+    fetch_hosts: Collection[str] = ()
+
+    frames: int = field(default=0, init=False)
+    raw_bytes: int = field(default=0, init=False)
+    pictures: int = field(default=0, init=False)
+    pixels: int = field(default=0, init=False)
+    decoded_pixels: int = field(default=0, init=False)
+    fetched_bytes: int = field(default=0, init=False)
+    fetch_seconds: float = field(default=0.0, init=False)
+
+    @property
+    def held_bytes(self) -> int:
+        """The size of everything charged so far, once it is RGB."""
+        return self.raw_bytes + 3 * self.pixels
+
+    def charge_raw(self, shape: Shape) -> int:
+        """Pay for raw frames, and return their size in bytes."""
+        self._charge_frames(shape[0])
+        if (
+            max(shape) > self.max_raw_bytes
+        ):  # The product of absurd sides may be too long for Python to print.
+            raise RequestError(self._too_many_bytes(f"more than {max(shape)}"))
+        size = math.prod(shape)
+        self.raw_bytes += size
+        if self.raw_bytes > self.max_raw_bytes:
+            raise RequestError(self._too_many_bytes(str(self.raw_bytes)))
+        return size
+
+    def charge_picture(self, width: int, height: int) -> None:
+        check_picture_size(width, height)
+        self.pictures += 1
+        if self.pictures > MAX_PICTURES:
+            raise RequestError(
+                f"this is picture {self.pictures} of the request; expected at most {MAX_PICTURES}"
+            )
+        self._charge_pixels(width * height)
+
+    def charge_video(self, frames: int, kept_pixels: int, decoded_pixels: int) -> None:
+        """Pay for the frames that are kept, and for all those that must be decoded to reach them."""
+        self._charge_frames(frames)
+        self._charge_pixels(kept_pixels)
+        self.decoded_pixels += decoded_pixels
+        if self.decoded_pixels > MAX_DECODED_PIXELS:
+            raise RequestError(
+                f"reaching these frames means decoding {self.decoded_pixels} pixels of video; "
+                f"expected at most {MAX_DECODED_PIXELS}: send a shorter clip"
+            )
+
+    def _charge_frames(self, count: int) -> None:
+        self.frames += count
+        if self.frames > self.max_raw_frames:
+            raise RequestError(
+                f"the request has {self.frames} frames; expected at most {self.max_raw_frames} (--max-raw-frames)"
+            )
+
+    def _charge_pixels(self, count: int) -> None:
+        self.pixels += count
+        if self.pixels > MAX_REQUEST_PIXELS:
+            raise RequestError(
+                f"the request's pictures have {self.pixels} pixels; expected at most {MAX_REQUEST_PIXELS}"
+            )
+
+    def _too_many_bytes(self, found: str) -> str:
+        return f"the request has {found} bytes of raw pixels; expected at most {self.max_raw_bytes} (--max-raw-mb)"
