@@ -1,0 +1,1 @@
+"""transformers as the reference for MiniCPM-V 4.7. Only `reference` imports torch."""

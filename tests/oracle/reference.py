@@ -1,0 +1,105 @@
+"""What transformers makes of a checkpoint and a conversation, in fp32. Importing this needs torch."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from transformers import MiniCPMV4_7ForConditionalGeneration, MiniCPMV4_7Processor, PreTrainedTokenizerFast
+from transformers.models.minicpmv4_6.image_processing_pil_minicpmv4_6 import MiniCPMV4_6ImageProcessorPil
+
+from flm_plugins.base import Message, Request
+
+MARKERS = {
+    "image_token": "<|image_pad|>",
+    "video_token": "<|video_pad|>",
+    "image_start_token": "<image>",
+    "image_end_token": "</image>",
+    "slice_start_token": "<slice>",
+    "slice_end_token": "</slice>",
+    "image_id_start_token": "<image_id>",
+    "image_id_end_token": "</image_id>",
+}
+
+
+@dataclass(frozen=True)
+class Answer:
+    ids: list[int]
+    """The prompt."""
+    positions: np.ndarray
+    """(3, prompt tokens)"""
+    tokens: list[int]
+    """The greedy answer, run on past any stop token."""
+    logprobs: np.ndarray
+    """(answer tokens, vocabulary)"""
+
+
+class StillsProcessor(MiniCPMV4_7Processor):
+    """The video processor needs torchvision and is never used, so the picture processor stands in for it."""
+
+    def check_argument_for_proper_class(self, argument_name, argument):
+        return type(argument)
+
+
+def load_processor(folder: Path) -> MiniCPMV4_7Processor:
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_file=str(folder / "tokenizer.json"), pad_token="<|endoftext|>", extra_special_tokens=MARKERS
+    )
+    pictures = MiniCPMV4_6ImageProcessorPil.from_pretrained(folder)
+    template = (folder / "chat_template.jinja").read_text(encoding="utf-8")
+    return StillsProcessor(pictures, pictures, tokenizer, chat_template=template)
+
+
+def as_chat(message: Message) -> dict:
+    parts = [{"type": "text", "text": p} if isinstance(p, str) else {"type": "image"} for p in message.parts]
+    calls = [{"type": "function", "function": asdict(call)} for call in message.tool_calls]
+    return {
+        "role": message.role,
+        "content": parts,
+        "reasoning_content": message.reasoning,
+        "tool_calls": calls,
+    }
+
+
+class Oracle:
+    def __init__(self, folder: Path):
+        self.processor = load_processor(folder)
+        self.model = MiniCPMV4_7ForConditionalGeneration.from_pretrained(folder, dtype=torch.float32).eval()
+
+    def inputs(self, request: Request):
+        """The processor takes one slice limit for a whole conversation, so the pictures must agree on it."""
+        text = self.processor.tokenizer.apply_chat_template(
+            [as_chat(message) for message in request.messages],
+            tools=[{"type": "function", "function": asdict(tool)} for tool in request.tools] or None,
+            chat_template=self.processor.chat_template,
+            add_generation_prompt=True,
+            enable_thinking=request.thinking,
+            tokenize=False,
+        )
+        if not request.pictures:
+            return self.processor(text=[text])
+        (limit,) = {picture.max_slices for picture in request.pictures}
+        images = [Image.fromarray(picture.pixels) for picture in request.pictures]
+        return self.processor(text=[text], images=images, max_slice_nums=limit)
+
+    @torch.inference_mode()
+    def answer(self, request: Request) -> Answer:
+        """Exactly `request.max_tokens` greedy tokens."""
+        inputs = self.inputs(request)
+        ids = inputs["input_ids"][0].tolist()
+        positions, _ = self.model.model.get_rope_index(
+            inputs["input_ids"], inputs["mm_token_type_ids"], inputs.get("target_sizes")
+        )
+        self.model.model.rope_deltas = None  # Or a text prompt would inherit the last picture's.
+        output = self.model.generate(
+            **inputs,
+            max_new_tokens=request.max_tokens,
+            do_sample=False,
+            eos_token_id=[],
+            pad_token_id=0,
+            output_logits=True,
+            return_dict_in_generate=True,
+        )
+        logprobs = torch.cat(output.logits).log_softmax(-1).numpy()
+        return Answer(ids, positions[:, 0].numpy(), output.sequences[0, len(ids) :].tolist(), logprobs)

@@ -1,0 +1,107 @@
+"""Write a MiniCPM-V 4.7 checkpoint of seeded random weights, for tests and benchmarks. It needs no torch."""
+
+import json
+import math
+import zlib
+from pathlib import Path
+
+import click
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import save_file
+
+from . import layout
+
+# As in the published model, the tower's MLP is no multiple of 64 wide and its heads are no power of two.
+SMALL_VISION = {"hidden_size": 96, "intermediate_size": 176, "num_attention_heads": 4, "num_hidden_layers": 4}
+SMALL_TEXT = {
+    "hidden_size": 128,
+    "intermediate_size": 208,
+    "layer_types": ["linear_attention", "full_attention"] * 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 64,
+    "linear_num_key_heads": 3,
+    "linear_num_value_heads": 3,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+    "rope_parameters": {"rope_theta": 1000, "partial_rotary_factor": 0.25, "mrope_section": [3, 3, 2]},
+}
+
+# Against 1 / sqrt(inputs). With blurred attention and flat logits, a wrong model would pass for a right one.
+GAINS = {
+    "lm_head": 4.0,
+    "q_proj": 1.5,
+    "k_proj": 1.5,
+    "patch_embedding": 2.0,
+    **dict.fromkeys(("o_proj", "out_proj", "down_proj", "fc2"), 0.5),
+}
+
+
+def write_small(folder: Path, *, seed: int = 0, published_text: bool = False) -> Path:
+    """A model of 4 MB with the toy's tokenizer and template, or of 130 MB with the published ones."""
+    layout.copy_files(layout.published_files() if published_text else layout.TOY, folder, layout.TEXT_FILES)
+    layout.write_configs(folder, SMALL_TEXT, SMALL_VISION)
+    return _write_weights(folder, seed)
+
+
+def write_full(folder: Path, *, seed: int = 0) -> Path:
+    """The published checkpoint in all but the values of its weights: 3.1 GB."""
+    layout.copy_files(layout.published_files(), folder, layout.PUBLISHED_FILES)
+    return _write_weights(folder, seed)
+
+
+def _write_weights(folder: Path, seed: int) -> Path:
+    config = json.loads((folder / "config.json").read_bytes())
+    tensors = {
+        name: _tensor(name, shape, seed).astype(ml_dtypes.bfloat16)
+        for name, shape in layout.tensor_shapes(config)
+    }
+    save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+    return folder
+
+
+def _tensor(name: str, shape: tuple[int, ...], seed: int) -> NDArray[np.float32]:
+    rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
+    mean, deviation = _distribution(name, shape)
+    values = rng.random(shape, dtype=np.float32)  # Uniform values are several times quicker than normal ones.
+    values -= 0.5
+    values *= deviation * math.sqrt(12)
+    values += mean
+    return values
+
+
+def _distribution(name: str, shape: tuple[int, ...]) -> tuple[float, float]:
+    """(mean, standard deviation)"""
+    *_, module, kind = name.split(".")
+    if kind == "A_log":
+        return 0.0, 0.5
+    if kind == "dt_bias":
+        return -4.0, 1.5  # Memories from a few tokens to a few hundred.
+    if kind == "bias":
+        return 0.0, 0.1
+    if module in ("q_norm", "k_norm"):
+        return 0.5, 0.2
+    if len(shape) == 1:
+        adds_one = "language_model" in name and "linear_attn" not in name
+        return (0.0 if adds_one else 1.0), 0.2
+    if module in ("embed_tokens", "position_embedding"):
+        return 0.0, 0.5
+    return 0.0, GAINS.get(module, 1.0) / math.sqrt(math.prod(shape[1:]))
+
+
+@click.command(help=__doc__)
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--full", is_flag=True, help="The published size, tokenizer and template.")
+@click.option("--published-text", is_flag=True, help="Small, with the published tokenizer and template.")
+@click.option("--seed", default=0, show_default=True)
+def main(folder: Path, full: bool, published_text: bool, seed: int) -> None:
+    if full:
+        write_full(folder, seed=seed)
+    else:
+        write_small(folder, seed=seed, published_text=published_text)
+
+
+if __name__ == "__main__":
+    main()
