@@ -1,0 +1,118 @@
+"""Holding an answer to a JSON schema or to well-formed tool calls, with llguidance."""
+
+import json
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer
+
+from flm_plugins.base import Request, RequestError, Tool
+
+from .dialect import ToolFormat
+from .sampling import Ids
+from .vocabulary import Vocabulary
+
+_LIMITS = LLParserLimits(verbose_errors=False)
+
+
+def json_rule(schema: Mapping[str, Any], *, lenient: bool = False) -> str:
+    """A Lark expression for JSON that fits the schema. `lenient` skips keywords that cannot be enforced."""
+    options = {
+        # Given free whitespace, a small model pads until it runs out of tokens.
+        "whitespace_flexible": False,
+        "item_separator": ", ?",
+        "key_separator": ": ?",
+        "coerce_one_of": True,
+        "lenient": lenient,
+    }
+    return "%json " + json.dumps({**schema, "x-guidance": options})
+
+
+class Grammar:
+    """One answer's place in its grammar."""
+
+    def __init__(self, tokenizer: LLTokenizer, lark: str, param: str) -> None:
+        self._matcher = LLMatcher(tokenizer, LLMatcher.grammar_from_lark(lark), log_level=0, limits=_LIMITS)
+        self._param = param
+        self._allowed: Ids | None = None
+        self.allowed()  # Some faults of a schema only show in its first mask.
+
+    def allowed(self) -> Ids:
+        """The tokens that may come next."""
+        if self._allowed is None:
+            bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+            self._check()
+            self._allowed = np.flatnonzero(np.unpackbits(bits, bitorder="little").view(np.bool_))
+        return self._allowed
+
+    def advance(self, token: int) -> None:
+        self._allowed = None
+        self._matcher.consume_token(token)
+        self._check()
+
+    @property
+    def complete(self) -> bool:
+        """Nothing more can follow."""
+        return self._matcher.is_stopped()
+
+    def _check(self) -> None:
+        if self._matcher.is_error():
+            reason = self._matcher.get_error().strip().partition("\n")[0][:300]
+            raise RequestError(f"{self._param} cannot be enforced: {reason}", self._param)
+
+
+class Grammars:
+    """Compiles the grammars of one model's requests, on any thread."""
+
+    def __init__(
+        self, vocabulary: Vocabulary, size: int, stop_ids: Sequence[int], tool_format: ToolFormat | None
+    ) -> None:
+        self._vocabulary = vocabulary
+        self._size = size
+        self._stop_ids = list(stop_ids)
+        self._tool_format = tool_format
+        self._lock = threading.Lock()
+        self._tokenizer: LLTokenizer | None = None
+
+    def compile(self, request: Request) -> Grammar | None:
+        """If the request leaves the model free to write prose, the grammar begins with a call's opener."""
+        choices, rules, params = [], [], []
+        if request.json_schema is not None and not must_call(request):
+            choices.append("json")
+            rules.append(f"json: {json_rule(request.json_schema)}")
+            params.append("response_format")
+        if tools := callable_tools(request):
+            choices.append("call (GAP? call)*" if request.parallel_tool_calls else "call")
+            rules.append(self._call_rules(tools))
+            params.append("tools")
+        if not choices:
+            return None
+        # Models put a space or a blank line after the assistant's header and after their thinking.
+        lark = [f"start: GAP? ({' | '.join(choices)})", r"GAP: /[ \n]{1,2}/", *rules]
+        return Grammar(self._tables(), "\n".join(lark), params[0])
+
+    def _call_rules(self, tools: Sequence[Tool]) -> str:
+        form, controls = self._tool_format, self._vocabulary.controls
+        if form is None or not {form.opener, form.closer} <= controls.keys():
+            raise RequestError("This model cannot call tools.", "tools")
+        return f"call: <[{controls[form.opener]}]> body <[{controls[form.closer]}]>\n{form.grammar(tools)}"
+
+    def _tables(self) -> LLTokenizer:
+        """Built on first use: it takes a second for a large vocabulary."""
+        with self._lock:
+            if self._tokenizer is None:
+                source = self._vocabulary.path.read_text(encoding="utf-8")
+                self._tokenizer = LLTokenizer(source, n_vocab=self._size, eos_token=self._stop_ids)
+            return self._tokenizer
+
+
+def callable_tools(request: Request) -> Sequence[Tool]:
+    if isinstance(request.tool_choice, Tool):
+        return (request.tool_choice,)
+    return () if request.tool_choice == "none" else request.tools
+
+
+def must_call(request: Request) -> bool:
+    return bool(callable_tools(request)) and request.tool_choice != "auto"
