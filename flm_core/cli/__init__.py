@@ -5,25 +5,41 @@ from typing import Any
 
 import click
 
-from flm_plugins.base import ModelError
+from flm_plugins.base import ModelError, RequestError
 
-COMMANDS = ("serve",)
+from ..registry import DuplicateModel, UnknownModel
+
+COMMANDS = (
+    "serve",
+    "ask",
+    "watch",
+    "run",
+    "pull",
+    "list",
+    "check",
+    "remove",
+    "devices",
+    "bench",
+    "port",
+    "version",
+)
 
 
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return [*COMMANDS]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
         module = importlib.import_module(f"{__name__}.{cmd_name}")
-        return next(value for value in vars(module).values() if isinstance(value, click.Command))
+        commands = (value for value in vars(module).values() if isinstance(value, click.Command))
+        return next(command for command in commands if command.name == cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except ModelError as error:
+        except (ModelError, RequestError, UnknownModel, DuplicateModel) as error:
             raise click.ClickException(str(error)) from error
 
 

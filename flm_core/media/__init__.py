@@ -1,8 +1,8 @@
 """Bytes in, upright RGB pictures out.
 
 A request is read in two passes, so that one past a limit is refused before anything is decoded. First each
-`open_*` reads a shape or a header and charges the request's `Budget`. Then the `Decode` that it returned makes
-the pictures. Both passes raise `RequestError`.
+`open_*` reads a shape or a header and charges the request's `Budget`. Then the `Decode` that it returned
+makes the pictures. Both passes raise `RequestError`.
 """
 
 from .frame_file import open_frame_file

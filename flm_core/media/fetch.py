@@ -18,9 +18,7 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 def fetch(url: str, budget: Budget) -> bytes:
     """All the downloads of one request share one allowance of bytes and one of time."""
     if not budget.fetch_hosts:
-        raise RequestError(
-            "url is http(s), but this server lists no hosts to fetch from; expected a data URL"
-        )
+        raise RequestError("url is http(s), which is off without --allow-url-hosts; expected a data URL")
     started = time.monotonic()
     seconds_left = limits.MAX_FETCH_SECONDS - budget.fetch_seconds
     try:

@@ -2,7 +2,8 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
 
 import numpy as np
 import pi_heif
@@ -16,7 +17,7 @@ from .url import read_url
 
 pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
-# A list, since Pillow also knows formats that must never meet a stranger's bytes: it runs Ghostscript for EPS.
+# Listed, because some of Pillow's formats must never meet a stranger's bytes: for EPS it runs Ghostscript.
 # TGA has no signature, so it comes last.
 FORMATS = (
     "JPEG",
@@ -36,7 +37,12 @@ FORMATS = (
 
 
 def open_image(url: str, budget: Budget, max_slices: int = MAX_SLICES) -> Decode:
-    image = read_header(read_url(url, budget))
+    data = read_url(url, budget)
+    image = identify(io.BytesIO(data))
+    if image is None:
+        raise RequestError(
+            f"found {len(data)} bytes starting {data[:12]!r}; expected a picture file ({', '.join(FORMATS)})"
+        )
     budget.charge_picture(*image.size)
 
     def decode() -> list[Picture]:
@@ -48,23 +54,17 @@ def open_image(url: str, budget: Budget, max_slices: int = MAX_SLICES) -> Decode
     return decode
 
 
-def read_header(data: bytes) -> Image.Image:
-    """Identify a picture and its size, and decode no pixels."""
-    with _explain_failure():
-        try:
-            return Image.open(io.BytesIO(data), formats=FORMATS)
-        except UnidentifiedImageError:
-            raise RequestError(
-                f"found {len(data)} bytes starting {data[:12]!r}; expected a picture file ({', '.join(FORMATS)})"
-            ) from None
+def identify(file: BinaryIO) -> Image.Image | None:
+    """Read a picture's header, and decode no pixels. None if the file is not a picture."""
+    with _explain_failure(), suppress(UnidentifiedImageError):
+        return Image.open(file, formats=FORMATS)
+    return None
 
 
 @contextmanager
 def _explain_failure() -> Iterator[None]:
     try:
         yield
-    except RequestError:
-        raise
     except Image.DecompressionBombError as error:
         found = str(error).partition(" exceeds")[0].lower()
         raise RequestError(f"{found} is too large; expected at most {MAX_PICTURE_PIXELS} pixels") from None

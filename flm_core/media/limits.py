@@ -16,6 +16,7 @@ MAX_PICTURE_SIDE = 65_535  # JPEG's own limit
 MAX_PICTURE_PIXELS = 80_000_000  # above a 64-megapixel photograph
 MAX_REQUEST_PIXELS = 300_000_000  # above 128 frames of 1080p
 MAX_PICTURES = 1024
+MAX_VIDEO_PACKETS = 250_000  # over two hours at 30 frames a second
 MAX_DECODED_PIXELS = 20_000_000_000  # every frame of five minutes of 1080p
 MAX_FETCH_BYTES = 64 << 20
 MAX_FETCH_SECONDS = 20.0
@@ -41,6 +42,7 @@ class Budget:
     raw_bytes: int = field(default=0, init=False)
     pictures: int = field(default=0, init=False)
     pixels: int = field(default=0, init=False)
+    video_packets: int = field(default=0, init=False)
     decoded_pixels: int = field(default=0, init=False)
     fetched_bytes: int = field(default=0, init=False)
     fetch_seconds: float = field(default=0.0, init=False)
@@ -52,16 +54,19 @@ class Budget:
 
     def charge_raw(self, shape: Shape) -> int:
         """Pay for raw frames, and return their size in bytes."""
-        self._charge_frames(shape[0])
+        self.charge_frames(shape[0])
         if (
             max(shape) > self.max_raw_bytes
         ):  # The product of absurd sides may be too long for Python to print.
             raise RequestError(self._too_many_bytes(f"more than {max(shape)}"))
         size = math.prod(shape)
+        self.charge_raw_bytes(size)
+        return size
+
+    def charge_raw_bytes(self, size: int) -> None:
         self.raw_bytes += size
         if self.raw_bytes > self.max_raw_bytes:
             raise RequestError(self._too_many_bytes(str(self.raw_bytes)))
-        return size
 
     def charge_picture(self, width: int, height: int) -> None:
         check_picture_size(width, height)
@@ -72,22 +77,30 @@ class Budget:
             )
         self._charge_pixels(width * height)
 
-    def charge_video(self, frames: int, kept_pixels: int, decoded_pixels: int) -> None:
-        """Pay for the frames that are kept, and for all those that must be decoded to reach them."""
-        self._charge_frames(frames)
-        self._charge_pixels(kept_pixels)
-        self.decoded_pixels += decoded_pixels
+    def charge_video(self, frames: int, pixels_each: int) -> None:
+        self.charge_frames(frames)
+        self._charge_pixels(frames * pixels_each)
+
+    def charge_decoding(self, packets: int, pixels: int) -> None:
+        """Pay for the video that must be read, and decoded, to reach the frames that are kept."""
+        self.video_packets += packets
+        if self.video_packets > MAX_VIDEO_PACKETS:
+            raise RequestError(
+                f"the request's videos hold {self.video_packets} frames; expected at most {MAX_VIDEO_PACKETS}"
+            )
+        self.decoded_pixels += pixels
         if self.decoded_pixels > MAX_DECODED_PIXELS:
             raise RequestError(
                 f"reaching these frames means decoding {self.decoded_pixels} pixels of video; "
                 f"expected at most {MAX_DECODED_PIXELS}: send a shorter clip"
             )
 
-    def _charge_frames(self, count: int) -> None:
+    def charge_frames(self, count: int) -> None:
         self.frames += count
         if self.frames > self.max_raw_frames:
             raise RequestError(
-                f"the request has {self.frames} frames; expected at most {self.max_raw_frames} (--max-raw-frames)"
+                f"the request has {self.frames} frames; "
+                f"expected at most {self.max_raw_frames} (--max-raw-frames)"
             )
 
     def _charge_pixels(self, count: int) -> None:
@@ -98,4 +111,5 @@ class Budget:
             )
 
     def _too_many_bytes(self, found: str) -> str:
-        return f"the request has {found} bytes of raw pixels; expected at most {self.max_raw_bytes} (--max-raw-mb)"
+        limit = f"{self.max_raw_bytes} ({self.max_raw_bytes / (1 << 20):g} MiB, --max-raw-mb)"
+        return f"the request has {found} bytes of raw pixels; expected at most {limit}"

@@ -31,7 +31,7 @@ def check_size(found: int, shape: Shape) -> None:
 
 
 def decode_base64(text: str) -> bytes:
-    """Line breaks are fine. Any other stray character is refused, since skipping it would shift every pixel."""
+    """Line breaks are fine. Any other stray character is refused, as a sign of damaged pixels."""
     if "\n" in text or "\r" in text:
         text = text.replace("\n", "").replace("\r", "")
     try:

@@ -38,7 +38,8 @@ class FrameStore:
         needed = sum(map(_cost, distinct.values()))
         if needed > self._frames.maxsize:
             raise RequestError(
-                f"these frames need {needed} bytes; expected at most the {self._frames.maxsize} that the server keeps"
+                f"these frames need {needed} bytes; "
+                f"expected at most the {self._frames.maxsize} that the server keeps"
             )
         for frame_id, picture in distinct.items():
             pixels = picture.pixels.copy()  # A view would keep the whole upload alive, uncounted.
@@ -48,15 +49,15 @@ class FrameStore:
         return ids
 
     def open(self, ids: Sequence[str], budget: Budget, max_slices: int = 1) -> Decode:
+        budget.charge_frames(len(ids))
         with self._lock:
             found = [self._frames.get(frame_id) for frame_id in ids]
         pictures = [picture for picture in found if picture is not None]
-        for picture in pictures:
-            budget.charge_raw((1, *picture.size, 3))
         if len(pictures) < len(ids):
             gone = list(
                 dict.fromkeys(name[:48] for name, held in zip(ids, found, strict=True) if held is None)
             )
-            listed = ", ".join(map(ascii, gone[: budget.max_raw_frames]))
+            listed = ", ".join(map(ascii, gone))
             raise RequestError(f"these frame ids are unknown or have gone; push the frames again: {listed}")
+        budget.charge_raw_bytes(sum(picture.pixels.nbytes for picture in pictures))
         return lambda: [replace(picture, max_slices=max_slices) for picture in pictures]

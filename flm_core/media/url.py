@@ -12,13 +12,16 @@ _DATA_URL = re.compile(r"data:[^,]{0,256}(,[^,]{0,256}?){0,8}?;\s?base64\s?,", r
 _BARE_BASE64 = re.compile(r"[A-Za-z0-9+/=_%\s-]+")
 _VARIANTS = {
     **dict.fromkeys(" \t\r\n", ""),
-    **{"-": "+", "_": "/"},  # the URL-safe alphabet
-    **{"%2B": "+", "%2F": "/", "%3D": "=", "%0A": "", "%0D": ""},  # passed through a URL encoder
+    "-": "+",  # the URL-safe alphabet
+    "_": "/",
+    "%2B": "+",  # passed through a URL encoder
+    "%2F": "/",
+    "%3D": "=",
 }
 
 
 def read_url(url: str, budget: Budget) -> bytes:
-    """Never a local file. The media type of a data URL is ignored: clients get it wrong, so the bytes decide."""
+    """Never a local file. A data URL's media type is ignored: clients get it wrong, so the bytes decide."""
     url = url.strip()
     if url[:8].lower().startswith(("http://", "https://")):
         return fetch(url, budget)

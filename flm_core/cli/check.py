@@ -1,0 +1,25 @@
+"""`flm check`"""
+
+from typing import Any
+
+import click
+
+from .flags import find_model, model_flags
+from .output import echo_facts
+from .progress import progress_bars
+
+
+@click.command()
+@click.argument("name", metavar="MODEL")
+@model_flags
+def check(name: str, **flags: Any) -> None:
+    """Verify a model's files, precision and device."""
+    model = find_model(name, flags)
+    with progress_bars() as report:
+        result = model.check(report)
+    click.echo(f"{model.name} {'passed' if result.passed else 'failed'} the check.")
+    echo_facts(result.facts)
+    if not result.passed:
+        if not model.installed():
+            click.echo(f"It is not installed with these options: run `flm pull {model.name}`.", err=True)
+        raise SystemExit(1)

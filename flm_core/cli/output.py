@@ -1,0 +1,37 @@
+"""Text for a terminal."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import click
+
+# A model can be led to write escape sequences by text in a picture.
+_CONTROLS = dict.fromkeys(code for code in (*range(0x20), *range(0x7F, 0xA0)) if chr(code) not in "\n\t")
+
+
+def printable(text: str) -> str:
+    return text.translate(_CONTROLS)
+
+
+def echo_piece(text: str) -> None:
+    """Print part of an answer as it arrives."""
+    click.echo(printable(text), nl=False)
+
+
+def echo_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def echo_facts(facts: Mapping[str, object]) -> None:
+    echo_table([("", name, value) for name, value in _flatten(facts)])
+
+
+def _flatten(facts: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in facts.items():
+        if isinstance(value, list) and value and isinstance(value[0], Mapping):
+            value = dict(enumerate(value, 1))
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{name} ")
+        elif value is not None:
+            yield f"{prefix}{name}", f"{value:.4g}" if isinstance(value, float) else str(value)

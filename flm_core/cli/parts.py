@@ -1,0 +1,40 @@
+"""The parts of a message, as a client writes them."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pybase64
+from numpy.typing import NDArray
+from PIL import Image
+
+Part = dict[str, Any]
+Frames = Sequence[NDArray[np.uint8]] | NDArray[np.uint8]
+"""Each frame is (height, width, 3)."""
+
+MAX_FRAME_PIXELS = 340_000
+"""Video is shrunk to this before sending: more than a view holds, and 128 frames fit the default limits."""
+
+
+def text_part(text: str) -> Part:
+    return {"type": "text", "text": text}
+
+
+def raw_part(frames: Frames) -> Part:
+    """The frames must be of one size."""
+    clip = np.ascontiguousarray(frames)
+    raw = {"pixel_format": "RGB8", "layout": "THWC", "dtype": "uint8", "shape": list(clip.shape)}
+    return {"type": "image_raw", "image_raw": raw | {"data": pybase64.b64encode_as_string(clip.data)}}
+
+
+def file_part(picture: bytes, media_type: str, detail: str = "auto") -> Part:
+    url = f"data:{media_type};base64,{pybase64.b64encode_as_string(picture)}"
+    return {"type": "image_url", "image_url": {"url": url, "detail": detail}}
+
+
+def png_part(frame: NDArray[np.uint8]) -> Part:
+    """The same pixels and the same single view as a raw frame, for models that take none."""
+    file = io.BytesIO()
+    Image.fromarray(frame).save(file, "PNG", compress_level=1)
+    return file_part(file.getvalue(), "image/png", detail="low")
