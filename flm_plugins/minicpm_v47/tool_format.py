@@ -10,11 +10,13 @@ from typing import Any
 
 import msgspec
 
-from flm_plugins.base import Tool, ToolCall
+from flm_plugins.base import RequestError, Tool, ToolCall
 from flm_plugins.base.runtime.text import ToolFormat, json_rule
 
 Schema = Mapping[str, Any]
 
+_MAX_GRAMMAR = 1 << 20
+"""Each parameter with a reference repeats its tool's definitions, so a small schema can grow a lot."""
 _END = "\n</parameter>\n"
 _PARAMETER = re.compile(rf"<parameter=(.*?)>\n(.*?){_END}", re.DOTALL)
 _TYPE_NAMES = {
@@ -33,8 +35,13 @@ _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 class XmlToolFormat(ToolFormat):
     def grammar(self, tools: Sequence[Tool]) -> str:
         rules = [f"body: {' | '.join(f'tool_{index}' for index in range(len(tools)))}"]
+        size = 0
         for index, tool in enumerate(tools):
-            rules += _tool_rules(f"tool_{index}", tool)
+            for rule in _tool_rules(f"tool_{index}", tool):
+                rules.append(rule)
+                size += len(rule)
+                if size > _MAX_GRAMMAR:
+                    raise RequestError("The tools' schemas expand to over 1 MiB: send fewer tools.", "tools")
         return "\n".join(rules)
 
     def parse(self, body: str, tools: Sequence[Tool]) -> ToolCall:
@@ -63,7 +70,8 @@ def _parameters(tool: Tool) -> dict[str, Schema]:
     shared = {key: tool.parameters[key] for key in ("$defs", "definitions") if key in tool.parameters}
     properties = _field(tool.parameters, "properties", dict)
     names = [*properties, *map(str, _field(tool.parameters, "required", list))]
-    return {name: {**shared, **_field(properties, name, dict)} for name in names}
+    schemas = {name: _field(properties, name, dict) for name in names}
+    return {name: shared | own if "$ref" in json.dumps(own) else own for name, own in schemas.items()}
 
 
 def _tool_rules(rule: str, tool: Tool) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from flm_plugins.base import Message, ModelError, Picture, Request, RequestError
 
@@ -106,7 +107,7 @@ def _system_first(messages: Sequence[Message]) -> list[Message]:
 
 def _read_stop_ids(path: Path, vocab_size: int) -> list[int]:
     found = read_json(path).get("eos_token_id")
-    ids = found if isinstance(found, list) else [found]
+    ids: list[Any] = found if isinstance(found, list) else [found]
     if not ids or not all(isinstance(token, int) and 0 <= token < vocab_size for token in ids):
         raise ModelError(f"{path}: eos_token_id is {found!r}, expected token ids below {vocab_size}")
     return ids
