@@ -134,7 +134,7 @@ def test_any_tool_is_served_or_refused(chat, name, schema, nested):
 
 
 def test_definitions_cannot_multiply_without_bound(chat):
-    properties = {f"p{index}": {"$ref": "#/$defs/n"} for index in range(1000)}
-    definitions = {"n": {"type": "integer", "description": "x" * 10_000}}
+    properties = {f"p{index}": {"$ref": "#/$defs/n"} for index in range(300)}
+    definitions = {"n": {"type": "integer", "description": "x" * 5000}}
     with pytest.raises(RequestError, match="1 MiB"):
-        run(chat, ask(tools=(Tool("f", parameters={"properties": properties, "$defs": definitions}),)))
+        chat.answer(ask(tools=(Tool("f", "", {"properties": properties, "$defs": definitions}),)), [], 9)
