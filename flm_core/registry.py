@@ -79,7 +79,7 @@ class Registry:
         for name, model_class in offered:
             if name in self._classes:
                 raise DuplicateModel(
-                    f"The plugins {self._plugins[name]} and {plugin} both offer the model {name}. Uninstall one."
+                    f"The plugins {self._plugins[name]} and {plugin} both offer {name}. Uninstall one."
                 )
             self._classes[name], self._plugins[name] = model_class, plugin
 

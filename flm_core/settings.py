@@ -3,6 +3,8 @@
 Every command imports this module, so it must stay quick to import.
 """
 
+# ruff: noqa: RUF009 (`_flag` returns a `dataclasses.field`)
+
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -108,11 +110,19 @@ class Settings:
 
     @classmethod
     def from_env(cls, **given: Any) -> Self:
-        """Read the `FLM_*` variables, except for fields that are given. A bad one raises `click.UsageError`."""
+        """Read the `FLM_*` variables of the fields not given. A bad one raises `click.UsageError`."""
         unset = [name for name in FLAGS if name not in given]
         command = click.command()(options(*unset)(model_argument(lambda: None)))
         values = command.make_context("flm", []).params | given
         return cls(**{name: value for name, value in values.items() if value is not None})
+
+    @classmethod
+    def from_env_or_exit(cls) -> Self:
+        """For where no click command is running to report a bad variable."""
+        try:
+            return cls.from_env()
+        except click.UsageError as error:
+            raise SystemExit(f"Error: {error.format_message()}") from None
 
     @property
     def store(self) -> Path:

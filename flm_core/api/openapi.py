@@ -1,0 +1,104 @@
+"""`/openapi.json`, generated from the routes and their marshmallow schemas."""
+
+import re
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+from apispec import APISpec
+from apispec.ext.marshmallow import MarshmallowPlugin
+from flask import Blueprint, Response, current_app, jsonify
+from marshmallow import Schema
+
+from .guards import OPEN_ENDPOINTS
+from .schemas import fields, replies
+
+blueprint = Blueprint("openapi", __name__)
+
+View = TypeVar("View", bound=Callable[..., Any])
+Content = type[Schema] | dict[str, Any]
+
+BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+TEXT = {"text/plain": {"schema": {"type": "string"}}}
+_EVENTS = {"text/event-stream": {"schema": {"description": "`chat.completion.chunk` events, then `[DONE]`."}}}
+_JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
+
+_operations: dict[Callable[..., Any], Callable[[], dict[str, Any]]] = {}
+
+
+def documented(
+    reply: Content,
+    *,
+    body: Content | None = None,
+    query: type[Schema] | None = None,
+    streams: bool = False,
+    unready: Content | None = None,
+) -> Callable[[View], View]:
+    """Put a view in the document, with its docstring as the summary."""
+
+    def operation() -> dict[str, Any]:
+        responses = {
+            "200": {"description": "Success", "content": _content(reply) | (_EVENTS if streams else {})},
+            "default": {"description": "Failure", "content": _content(replies.Error)},
+        }
+        if unready:
+            responses["503"] = {"description": "Not ready", "content": _content(unready)}
+        described: dict[str, Any] = {"responses": responses, "parameters": []}
+        if body:
+            described["requestBody"] = {"required": True, "content": _content(body)}
+        if query:
+            described["parameters"].append({"in": "query", "schema": query})
+        return described
+
+    def register(view: View) -> View:
+        _operations[view] = operation
+        return view
+
+    return register
+
+
+def _content(content: Content) -> dict[str, Any]:
+    return content if isinstance(content, dict) else {"application/json": {"schema": content}}
+
+
+def _typed_field(converter: Any, field: Any, ret: dict[str, Any]) -> dict[str, Any]:
+    """apispec knows marshmallow's own fields. This describes ours."""
+    if not isinstance(field, fields.Typed):
+        return {}
+    null = [{"type": "null"}] if field.allow_none else []
+    if isinstance(field, fields.Nested):
+        return {"anyOf": [converter.resolve_nested_schema(field.schema), *null]}
+    if isinstance(field, fields.Either):
+        return {"anyOf": [*map(converter.field2property, field.options), *null]}
+    kind = _JSON_TYPES[field.types[-1]]
+    described: dict[str, Any] = {"type": [kind, "null"] if null else kind}
+    if isinstance(field, fields.List):
+        described |= {"items": converter.field2property(field.inner)}
+        described |= {"minItems": ret.pop("minLength"), "maxItems": ret.pop("maxLength")}
+    for bound in ("minimum", "maximum"):
+        if f"x-{bound}" in ret:
+            exclusive = bound == "minimum" and not field.validators[0].min_inclusive  # type: ignore[attr-defined]
+            described["exclusiveMinimum" if exclusive else bound] = ret.pop(f"x-{bound}")
+    return described
+
+
+@blueprint.get("/openapi.json")
+def document() -> Response:
+    plugin = MarshmallowPlugin()
+    spec = APISpec("flm-frames", version("flm-frames"), "3.1.0", [plugin], security=[{}, {"key": []}])
+    assert plugin.converter
+    plugin.converter.add_attribute_function(_typed_field)
+    spec.components.security_scheme("key", {"type": "http", "scheme": "bearer"})
+    for rule in current_app.url_map.iter_rules():
+        view = current_app.view_functions[rule.endpoint]
+        if view not in _operations:
+            continue
+        operation = _operations[view]() | {"summary": view.__doc__}
+        operation["parameters"] += [
+            {"in": "path", "name": name, "schema": {"type": "string"}} for name in rule.arguments
+        ]
+        if rule.endpoint in OPEN_ENDPOINTS:
+            operation["security"] = []
+        method = "post" if "requestBody" in operation else "get"
+        spec.path(re.sub(r"<\w+:(\w+)>", r"{\1}", rule.rule), operations={method: operation})
+    return jsonify(spec.to_dict())
