@@ -16,7 +16,7 @@ import msgspec
 
 from flm_plugins.base import Report
 
-from ..settings import Settings
+from ..settings import DEFAULT_MODEL, Settings
 from .output import printable
 from .parts import Frames, Part, png_part, raw_part
 
@@ -74,7 +74,7 @@ class Client:
     @cached_property
     def model(self) -> Any:
         """The model's row of /v1/models."""
-        name = quote(self._name or self.health()["model"], safe=":/")
+        name = quote(self._name or self.health().get("model") or DEFAULT_MODEL, safe=":/")
         with self._request("GET", f"/v1/models/{name}") as response:
             return msgspec.json.decode(response.read())
 

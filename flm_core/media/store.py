@@ -10,7 +10,7 @@ from flm_plugins.base import Picture, RequestError
 
 from .limits import Budget, Decode
 
-_ENTRY_BYTES = 640  # the Python objects around one frame, so that a flood of tiny frames is bounded too
+_ENTRY_BYTES = 1024  # the Python objects around one frame, so that a flood of tiny frames is bounded too
 
 
 def _cost(picture: Picture) -> int:

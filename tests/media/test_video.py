@@ -127,11 +127,8 @@ def test_packets_are_summed_over_the_request(monkeypatch):
 @pytest.mark.full
 def test_a_clip_trimmed_by_ffmpeg_starts_where_it_was_cut(tmp_path):
     (tmp_path / "whole.mp4").write_bytes(four_seconds())
-    subprocess.run(
-        ["ffmpeg", "-v", "error", "-ss", "2", "-i", "whole.mp4", "-c", "copy", "cut.mp4"],
-        cwd=tmp_path,
-        check=True,
-    )
+    command = "ffmpeg -v error -ss 2 -i whole.mp4 -c copy cut.mp4"
+    subprocess.run(command.split(), cwd=tmp_path, check=True)
     assert numbers((tmp_path / "cut.mp4").read_bytes(), max_frames=4) == [22, 27, 32, 37]
 
 
@@ -155,7 +152,7 @@ def test_colours_follow_the_matrix_and_range_that_the_file_names(encoding, tmp_p
     "playlist",
     [
         "ffconcat version 1.0\nfile other.ts\n",
-        "#EXTM3U\n#EXT-X-TARGETDURATION:4\n#EXT-X-MEDIA-SEQUENCE:0\n#EXTINF:4,\nother.ts\n#EXT-X-ENDLIST\n",
+        "#EXTM3U\n#EXT-X-TARGETDURATION:4\n#EXTINF:4,\nother.ts\n#EXT-X-ENDLIST\n",
     ],
     ids=["concat", "hls"],
 )
