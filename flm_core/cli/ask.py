@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from .flags import json_flag, key_flag, max_tokens_flag, model_flag, question_argument, url_flag
+from .flags import fps_flag, json_flag, key_flag, max_tokens_flag, model_flag, question_argument, url_flag
 from .output import echo_piece
 from .progress import progress_bars
 
@@ -15,7 +15,7 @@ from .progress import progress_bars
 @click.command()
 @click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @question_argument
-@click.option("--fps", type=click.FloatRange(0, min_open=True), help="Frames to take from a second of video.")
+@fps_flag("Frames to take from a second of video.")
 @click.option("--max-frames", type=click.IntRange(min=1), help="Most frames to take from each video.")
 @max_tokens_flag(512)
 @json_flag

@@ -24,6 +24,16 @@ def max_tokens_flag(default: int) -> Callable[[Command], Command]:
     )
 
 
+def _rate(text: str) -> float:
+    if not 0 < float(text) <= 1000:  # Unlike click's ranges, this also refuses nan.
+        raise ValueError(f"expected a number above 0 and at most 1000, found {text}")
+    return float(text)
+
+
+def fps_flag(help: str) -> Callable[[Command], Command]:
+    return click.option("--fps", type=_rate, metavar="NUMBER", help=help)
+
+
 def find_model(name: str | None, flags: dict[str, Any]) -> Model:
     return Registry(Settings.from_env(model=name, **flags)).find()
 

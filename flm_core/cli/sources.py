@@ -69,12 +69,12 @@ def raw_frames(width: int, height: int, fps: float | None, live: bool) -> Iterat
         )
 
 
-def video_frames(source: str, fps: float, reconnect: bool) -> Iterator[Frame]:
+def video_frames(source: str, fps: float, live: bool) -> Iterator[Frame]:
     """A file or a stream. A stream that has once given a frame is opened again whenever it breaks."""
     require_pyav()
     import av
 
-    first_frame_at, pause = None, 0.0
+    first_frame_at, pause, reconnect = None, 0.0, live and "://" in source
     while True:
         problem = "it has no frames" if first_frame_at is None else "it ended"
         try:
@@ -84,6 +84,9 @@ def video_frames(source: str, fps: float, reconnect: bool) -> Iterator[Frame]:
                 offset = 0.0 if first_frame_at is None else time.monotonic() - first_frame_at
                 for frame in _sample(video, fps, offset):
                     first_frame_at, pause = first_frame_at or frame.arrived, 0.0
+                    if live and video.duration:  # A recording is live when it is played at its own speed.
+                        time.sleep(max(0.0, first_frame_at + frame.position - time.monotonic()))
+                        frame = Frame(frame.pixels, frame.position)
                     yield frame
                 if first_frame_at and (video.duration or not reconnect):  # Only a recording has a duration.
                     return

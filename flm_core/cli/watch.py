@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from .flags import json_flag, key_flag, max_tokens_flag, model_flag, question_argument, url_flag
+from .flags import fps_flag, json_flag, key_flag, max_tokens_flag, model_flag, question_argument, url_flag
 from .output import printable
 from .progress import progress_bars
 from .windows import LatestWindows, every_window
@@ -26,9 +26,7 @@ def _size(text: str) -> tuple[int, int]:
 @click.command()
 @click.argument("source")
 @question_argument
-@click.option(
-    "--fps", type=click.FloatRange(0, min_open=True), help="Frames to take each second. [default: 1]"
-)
+@fps_flag("Frames to take each second. [default: 1]")
 @click.option("--window", default=4, help="Frames in each question.", **_COUNT)
 @click.option(
     "--step", default=1, help="New frames between questions; more if a live source is ahead.", **_COUNT
@@ -65,10 +63,7 @@ def watch(
         raise click.UsageError("Raw frames on standard input (-) need --size, and no other source takes it.")
     if live is None:
         live = not sources.is_regular_file(source)
-    if size:
-        frames = sources.raw_frames(*size, fps, live)
-    else:
-        frames = sources.video_frames(source, fps or 1, reconnect=live and "://" in source)
+    frames = sources.raw_frames(*size, fps, live) if size else sources.video_frames(source, fps or 1, live)
 
     with Client(**server) as client:
         click.echo(f"Watching with {client.model['id']}.", err=True)

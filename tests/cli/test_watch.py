@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flm_core.cli.sources import Pace
+from flm_core.cli.sources import Pace, video_frames
 from flm_core.cli.windows import LatestWindows, every_window
 from tests.media.samples import numbered, video
 from tests.support import free_port
@@ -67,6 +67,12 @@ def test_a_live_pipe_that_outruns_the_model_loses_its_oldest_frames(scripted_ser
     assert sum(line["dropped"] for line in lines) > 0 and all(line["lag"] >= 0 for line in lines)
 
 
+def test_a_recording_taken_as_live_plays_at_its_own_speed(tmp_path):
+    (tmp_path / "clip.mkv").write_bytes(video(FRAMES[:6], "matroska", "ffv1"))
+    first, last = video_frames(str(tmp_path / "clip.mkv"), fps=2, live=True)
+    assert last.position == 0.5 and last.arrived - first.arrived > 0.4
+
+
 def test_ctrl_c_ends_it_quietly_while_it_waits_for_frames(scripted_server):
     with started("watch", "-", "Who?", "--size", "24x16", "--url", scripted_server.url) as process:
         process.stdin.write(FRAMES[0].tobytes())
@@ -104,6 +110,7 @@ def test_mistakes_are_explained(scripted_server, tmp_path):
 
     assert "need --size" in error("-", code=2)
     assert "ended 5 bytes into a frame of 12" in error("-", "--size", "2x2", stdin=bytes(17))
+    assert "above 0" in error("-", "--fps", "nan", code=2)
     assert "No such file" in error(tmp_path / "missing.mp4")
     assert "Connection refused" in error(f"rtsp://127.0.0.1:{free_port()}/camera")
 

@@ -1,8 +1,10 @@
 import base64
+import io
 import struct
 from urllib.parse import quote
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import ExifTags, Image, ImageCms
 
@@ -140,6 +142,15 @@ def test_a_colour_profile_is_applied():
     for image in (stored, stored.convert("RGBA")):
         assert distance(read_picture(saved(image, icc_profile=profile)), SCENE) < 1
     assert np.array_equal(read_picture(saved(NOISE, icc_profile=SRGB)), NOISE)
+
+
+def test_heic_with_ten_bits_alpha_or_the_generic_brand():
+    deep, file = (SCENE.astype(np.uint16) * 257).tobytes(), io.BytesIO()
+    pillow_heif.from_bytes("RGB;16", (64, 48), deep).save(file, quality=95)
+    generic = saved(SCENE, "HEIF", quality=95).replace(b"ftypheic", b"ftypmif1")
+    for data in (file.getvalue(), generic):
+        assert distance(read_picture(data), SCENE) < 3.5
+    assert read_picture(saved(np.dstack([SCENE, 0 * GREY]), "HEIF")).min() > 250
 
 
 def test_a_photoshop_file():
