@@ -60,8 +60,9 @@ class Device:
 class Model(ABC):
     """A model needs a `name` and `generate`. The rest has defaults.
 
-    `load`, `unload` and every step run on the scheduler's thread, one at a time, though the steps of several
-    requests may alternate. `installed`, `plan`, `warm` and `status` run on any thread, loaded or not.
+    `load`, `unload` and every step run on the scheduler's thread, one at a time, though the steps of
+    several requests may alternate. `installed`, `context_length`, `plan`, `warm` and `status` run on any
+    thread, loaded or not.
     """
 
     name: ClassVar[str]
@@ -79,7 +80,7 @@ class Model(ABC):
         """Yield the answer in short steps. The core stops asking after `request.max_tokens` tokens."""
 
     def plan(self, request: Request) -> Plan:
-        """Count the prompt's tokens, or raise `RequestError`, before the request takes a place in the queue."""
+        """Count the prompt's tokens, or raise `RequestError`, before the request joins the queue."""
         return Plan(self.generate(request))
 
     def warm(self, pictures: Sequence[Picture]) -> Plan:
@@ -95,7 +96,7 @@ class Model(ABC):
         return True
 
     def prepare(self, report: Report, *, force: bool = False) -> None:
-        """Download and convert what is missing, or everything if forced. Raise `ModelError` to say why not."""
+        """Download and convert what is missing, or everything if forced; or raise `ModelError`."""
         return
 
     def load(self) -> None:

@@ -1,0 +1,67 @@
+"""What a plugin tells the toolkit about its model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import Picture
+from .graphs import Llama, Scheme, Siglip, Weights
+from .text import Dialect
+
+Pixels = NDArray[np.uint8]
+Positions = NDArray[np.int64]
+"""(tokens, 3): time, height and width. A model with one axis repeats it."""
+Markup = Callable[[str], list[int]]
+"""Tokenizes trusted text, special tokens included."""
+
+
+def in_line(count: int, start: int = 0) -> Positions:
+    """The positions of plain text."""
+    return np.repeat(np.arange(start, start + count)[:, None], 3, axis=1)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A picture's part of the prompt. Each run of placeholder tokens stands for one view."""
+
+    ids: list[int]
+    positions: Positions
+    """Counted from the picture's first token. What follows starts one past the largest."""
+
+
+class Vision(ABC):
+    """How pictures become tokens and embeddings. Any thread may call it."""
+
+    tower: Siglip
+    prefixes: tuple[str, ...]
+    """What the names of the tower's and projector's tensors start with."""
+    merges: tuple[int, ...]
+    """The sides of the squares of patches that are merged, in order, on the way to one token."""
+    placeholder: int
+    """The id of the token that a row of a view's embedding replaces."""
+
+    @abstractmethod
+    def lay_out(self, pictures: Sequence[Picture], markup: Markup) -> list[Layout]:
+        """Lay out a request's pictures from their sizes alone, or raise `RequestError`."""
+
+    @abstractmethod
+    def cut(self, picture: Picture) -> list[Pixels]:
+        """The picture's views, resized for the tower, in the layout's order."""
+
+    @abstractmethod
+    def build(self, s: Scheme, weights: Weights) -> None:
+        """Describe the tower and projector: from `tower.embed` to an output named `embeddings`."""
+
+    def positions_after(self, layout: Layout, ids: Sequence[int]) -> Positions:
+        """The positions of the text that follows a picture, counted as the layout's are."""
+        return in_line(len(ids), int(layout.positions.max()) + 1)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    dialect: Dialect
+    decoder: Llama
+    vision: Vision | None = None

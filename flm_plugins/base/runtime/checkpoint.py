@@ -1,0 +1,108 @@
+"""A folder in the publisher's layout: JSON files and one safetensors file."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+from .. import ModelError
+
+Floats = NDArray[np.float32]
+
+WEIGHTS = "model.safetensors"
+_DTYPES = {"BF16": np.dtype(ml_dtypes.bfloat16), "F16": np.dtype(np.float16), "F32": np.dtype(np.float32)}
+
+
+class Config(dict[str, Any]):
+    """A JSON object that names its file when a key is missing."""
+
+    def __init__(self, values: Mapping[str, Any], path: Path) -> None:
+        super().__init__(values)
+        self.path = path
+
+    def __missing__(self, key: str) -> Any:
+        raise ModelError(f"{self.path} has no {key!r}: it belongs to another kind of model.")
+
+    def require(self, key: str, value: object) -> None:
+        """Refuse a variant of the architecture that the graphs do not describe. Absent means `value`."""
+        if self.get(key, value) != value:
+            raise ModelError(f"{self.path} has {key} {self[key]!r}, and this model needs {value!r}.")
+
+
+class Checkpoint:
+    """Tensors are read from the file, never mapped: mapped pages would stay in the process's memory."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.config = self.json("config.json")
+        self._path = folder / WEIGHTS
+        try:
+            safe_open(self._path, "numpy")  # Checks the header against the file's size.
+            with self._path.open("rb") as file:
+                self._header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+                self._data_start = file.tell()
+        except FileNotFoundError:
+            raise ModelError(f"{self._path} is missing.") from None
+        except (OSError, SafetensorError) as error:
+            raise ModelError(f"{self._path} is truncated or not a safetensors file: {error}") from error
+
+    def json(self, name: str) -> Config:
+        path = self.folder / name
+        try:
+            value = json.loads(path.read_bytes(), object_hook=lambda values: Config(values, path))
+        except FileNotFoundError:
+            raise ModelError(f"{path} is missing.") from None
+        except (OSError, ValueError) as error:
+            raise ModelError(f"{path} is truncated or not JSON: {error}") from error
+        if not isinstance(value, Config):
+            raise ModelError(f"{path} is not a JSON object.")
+        return value
+
+    def fingerprint(self) -> str:
+        """Changes when the weights or any configuration do, without reading gigabytes."""
+        stats = {path.name: path.stat() for path in [self._path, *sorted(self.folder.glob("*config.json"))]}
+        facts = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+    def count(self, prefix: str) -> int:
+        """The number of parameters under `prefix`."""
+        return sum(math.prod(t["shape"]) for name, t in self._header.items() if name.startswith(prefix))
+
+    def tensor(self, name: str, *shape: int) -> Floats:
+        """The tensor, which must have the shape that the configuration implies."""
+        dtype, offset = self._locate(name, shape)
+        return (
+            np.fromfile(self._path, dtype, math.prod(shape), offset=offset).astype(np.float32).reshape(shape)
+        )
+
+    def rows(self, name: str, shape: tuple[int, int], indices: Iterable[int]) -> Floats:
+        """Some rows of a matrix."""
+        dtype, offset = self._locate(name, shape)
+        size = shape[1] * dtype.itemsize
+        found = []
+        with self._path.open("rb", buffering=0) as file:
+            for index in indices:
+                file.seek(offset + index * size)
+                found.append(file.read(size))
+        return np.frombuffer(b"".join(found), dtype).astype(np.float32).reshape(-1, shape[1])
+
+    def _locate(self, name: str, shape: tuple[int, ...]) -> tuple[np.dtype[Any], int]:
+        if name not in self._header:
+            raise ModelError(f"{self._path} has no tensor {name}: it belongs to another model.")
+        entry = self._header[name]
+        if tuple(entry["shape"]) != shape:
+            raise ModelError(
+                f"{self._path} has {name} of shape {entry['shape']}; config.json implies {list(shape)}."
+            )
+        if entry["dtype"] not in _DTYPES:
+            raise ModelError(
+                f"{self._path} has {name} as {entry['dtype']}; expected one of {', '.join(_DTYPES)}."
+            )
+        return _DTYPES[entry["dtype"]], self._data_start + entry["data_offsets"][0]

@@ -1,0 +1,87 @@
+"""The operations that architectures are written in, computed plainly in fp32."""
+
+import numpy as np
+
+from ..checkpoint import Floats
+from .graph import Graph, Value
+from .weights import Dense, Norm
+
+
+class Scheme:
+    """A subclass computes the same functions faster, or in the operators that some device takes.
+
+    A scheme may keep the residual stream in a basis of its own. So a description touches the stream only
+    by adding and averaging, by joining whole rows, and through the methods that name it.
+    """
+
+    def __init__(self, graph: Graph, width: int) -> None:
+        self.graph = graph
+        self.width = width
+        """Of the residual stream."""
+
+    def in_stream(self, constant: Floats) -> Floats:
+        """A constant whose last axis is to be added to the stream."""
+        return constant
+
+    def enter(self, x: Value) -> Value:
+        """Plain rows as a stream."""
+        return x
+
+    def leave(self, stream: Value) -> Value:
+        """The stream as plain rows."""
+        return stream
+
+    def read(self, stream: Value, norm: Norm, *layers: Dense) -> list[Value]:
+        """Normalise the stream, and apply each layer to it."""
+        x = self.norm(stream, norm)
+        return [self.dense(x, layer) for layer in layers]
+
+    def write(self, x: Value, layer: Dense) -> Value:
+        """Apply a layer whose result is to be added to the stream."""
+        return self.dense(x, layer.map_outputs(self.in_stream))
+
+    def dense(self, x: Value, layer: Dense) -> Value:
+        return self.exact(x, layer)
+
+    def exact(self, x: Value, layer: Dense) -> Value:
+        """A layer that no scheme quantises."""
+        return self.add_bias(self.graph.op("MatMul", x, layer.weight.T), layer)
+
+    def head(self, x: Value, layer: Dense) -> Value:
+        """Logits good enough to shortlist tokens by."""
+        return self.dense(x, layer)
+
+    def add_bias(self, x: Value, layer: Dense) -> Value:
+        return x if layer.bias is None else self.graph.op("Add", x, layer.bias)
+
+    def norm(self, x: Value, norm: Norm) -> Value:
+        if norm.bias is None:
+            return self.graph.op("SimplifiedLayerNormalization", x, norm.gain, epsilon=norm.epsilon)
+        return self.graph.op("LayerNormalization", x, norm.gain, norm.bias, epsilon=norm.epsilon)
+
+    def gelu(self, x: Value, *, exact: bool = False) -> Value:
+        return self.graph.op("Gelu", x, approximate="none" if exact else "tanh")
+
+    def silu(self, x: Value) -> Value:
+        return self.graph.op("ms.QuickGelu", x, alpha=1.0)
+
+    def self_attention(
+        self, stream: Value, norm: Norm, q: Dense, k: Dense, v: Dense, out: Dense, heads: int, window: int = 0
+    ) -> Value:
+        """What a tower's attention adds to the stream. Rows see all rows, or those of their `window`."""
+        qkv = self.read(stream, norm, q, k, v)
+        if window:
+            qkv = [self.graph.reshape(x, -1, window, self.width) for x in qkv]
+        mixed = self.graph.op("ms.MultiHeadAttention", *qkv, num_heads=heads)
+        return self.write(self.graph.reshape(mixed, 1, -1, self.width) if window else mixed, out)
+
+    def gelu_mlp(self, stream: Value, norm: Norm, up: Dense, down: Dense) -> Value:
+        """What a tower's MLP adds to the stream."""
+        return self.write(self.gelu(*self.read(stream, norm, up)), down)
+
+
+def unit(norm: Norm) -> Norm:
+    """The norm without its gain and bias."""
+    return Norm(
+        np.ones_like(norm.gain), None if norm.bias is None else np.zeros_like(norm.bias), norm.epsilon
+    )

@@ -1,0 +1,85 @@
+"""A model's graphs, converted on first use and kept on disk."""
+
+import shutil
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+from .. import Options, Report
+from .architecture import Architecture
+from .checkpoint import Checkpoint
+from .cpu import usable_cores
+from .decoder import Decoder
+from .graphs import SCHEMES, Graph, Scheme, Weights
+from .head import Head, build_head
+from .sessions import Session, open_session
+from .store import building
+from .tower import Tower
+
+FORMAT = 1
+"""Raise it when the graphs change: what was converted before is then rebuilt."""
+
+
+class Parts:
+    def __init__(
+        self, checkpoint: Checkpoint, architecture: Architecture, home: Path, options: Options, report: Report
+    ) -> None:
+        """`home` holds conversions of this checkpoint alone; those of its earlier contents are deleted."""
+        self.checkpoint = checkpoint
+        self.architecture = architecture
+        self.report = report
+        self.folder = home / f"v{FORMAT}-{checkpoint.fingerprint()}"
+        self._threads = options.threads or usable_cores()
+        for stale in set(home.glob("v*")) - {self.folder}:
+            shutil.rmtree(stale, ignore_errors=True)
+
+    def tower(self, scheme: str) -> Tower | None:
+        vision = self.architecture.vision
+        return Tower(vision, self._open("tower", scheme)) if vision else None
+
+    def decoder(self, scheme: str) -> Decoder:
+        return Decoder(self.architecture.decoder, self.checkpoint, self._open("decoder", scheme))
+
+    def head(self, scheme: str) -> Head:
+        return Head(self.architecture.decoder, self.checkpoint, self._open("head", scheme))
+
+    def convert(self, part: str, scheme: str) -> Path:
+        """The graph of `tower`, `decoder` or `head`."""
+        folder = self.folder / f"{part}-{scheme}"
+        with building(folder) as partial_folder:
+            if partial_folder:
+                build, width, size = self._recipe(part)
+                done, label = 0, f"Converting the {part} to {scheme}"
+
+                def on_read(count: int) -> None:
+                    nonlocal done
+                    self.report(label, done, size)
+                    done += count
+
+                graph = Graph(partial_folder / "graph.onnx")
+                build(SCHEMES[scheme](graph, width), Weights(self.checkpoint, on_read))
+                graph.save()
+                self.report(label, size, size)
+        return folder / "graph.onnx"
+
+    def converted(self) -> set[tuple[str, str]]:
+        """Each (part, scheme) that is on disk."""
+        graphs = product(("tower", "decoder", "head"), SCHEMES)
+        return {(part, scheme) for part, scheme in graphs if (self.folder / f"{part}-{scheme}").is_dir()}
+
+    def discard(self, part: str, scheme: str) -> None:
+        shutil.rmtree(self.folder / f"{part}-{scheme}", ignore_errors=True)
+
+    def _recipe(self, part: str) -> tuple[Callable[[Scheme, Weights], None], int, int]:
+        """How to build a part, the width of its stream, and its number of parameters."""
+        decoder, vision, count = self.architecture.decoder, self.architecture.vision, self.checkpoint.count
+        if part == "head":
+            return partial(build_head, decoder), decoder.width, count(decoder.head)
+        if part == "decoder":
+            return decoder.build, decoder.width, count(decoder.prefix) - count(decoder.embeddings)
+        assert vision
+        return vision.build, vision.tower.width, sum(map(count, vision.prefixes))
+
+    def _open(self, part: str, scheme: str) -> Session:
+        return open_session(self.convert(part, scheme), self._threads)

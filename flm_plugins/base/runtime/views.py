@@ -1,0 +1,55 @@
+"""One request's supply of embeddings."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from .. import Picture
+from .architecture import Pixels, Vision
+from .caches import ViewCache
+from .checkpoint import Floats
+from .prompt import View
+from .tower import Tower
+
+
+class ViewSupply:
+    """Takes views in order, from the cache or else through the tower, as many at once as it has lanes."""
+
+    def __init__(self, views: Iterable[View], tower: Tower | None, cache: ViewCache) -> None:
+        self._waiting = deque(views)
+        self._tower = tower
+        self._cache = cache
+        self._last_cut: tuple[Picture, list[Pixels]] | None = None
+        self.ready: dict[View, Floats] = {}
+        self.encoded = self.cached = 0
+
+    def provide(self, view: View) -> Iterator[None]:
+        """Get `view` into `ready`, yielding after each run of the tower."""
+        assert self._tower, "only a model with a tower is sent pictures"
+        while view not in self.ready:
+            if misses := self._next_misses(view, self._tower.lanes):
+                found = self._tower.encode([self._pixels(miss, self._tower.vision) for miss in misses])
+                for miss, embeddings in zip(misses, found, strict=True):
+                    self._cache.put(miss.key, embeddings)
+                    self.ready[miss] = embeddings
+                self.encoded += len(misses)
+                yield
+
+    def _next_misses(self, needed: View, lanes: int) -> list[View]:
+        misses: list[View] = []
+        while self._waiting and len(misses) < lanes and (misses or needed not in self.ready):
+            view = self._waiting[0]
+            if self._cache.limit and any(view.key == miss.key for miss in misses):
+                break  # Its twin is about to be cached.
+            self._waiting.popleft()
+            if (embeddings := self._cache.get(view.key)) is None:
+                misses.append(view)
+            else:
+                self.ready[view] = embeddings
+                self.cached += 1
+        return misses
+
+    def _pixels(self, view: View, vision: Vision) -> Pixels:
+        """A picture's slices come one after another, and share one resize."""
+        if self._last_cut is None or self._last_cut[0] is not view.picture:
+            self._last_cut = view.picture, vision.cut(view.picture)
+        return self._last_cut[1][view.index]

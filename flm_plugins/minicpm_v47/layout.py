@@ -1,0 +1,48 @@
+"""A picture's tokens, and their places on its canvas.
+
+All of a picture's tokens share one time. Its slices tile a canvas, the overview is stretched over it,
+and the markers sit on the corners.
+"""
+
+import numpy as np
+
+from flm_plugins.base.runtime.architecture import Layout, Markup, Positions, in_line
+
+from .slicing import Size, Slicing
+
+PLACEHOLDER = "<|image_pad|>"
+
+
+def lay_out(number: int, slicing: Slicing, cell: int, markup: Markup, placeholder: int) -> Layout:
+    """`number` counts the conversation's pictures from 0; a token stands for `cell` x `cell` pixels."""
+    ids = markup(f"<image_id>{number}</image_id>")
+    origin = len(ids)
+    places: list[Positions] = []
+
+    def mark(marker: str, y: int, x: int) -> None:
+        ids.extend(markup(marker))
+        places.append(np.array([[0, y, x]]))
+
+    def view(tokens: Size, top: int, left: int, extent: Size) -> None:
+        y, x = (
+            np.rint(np.linspace(0, span - 1, count)).astype(int)
+            for span, count in zip(extent, tokens, strict=True)
+        )
+        ids.extend([placeholder] * (len(y) * len(x)))
+        places.append(np.stack(np.broadcast_arrays(0, top + y[:, None], left + x), axis=-1).reshape(-1, 3))
+
+    rows, columns = slicing.grid
+    overview = slicing.overview[0] // cell, slicing.overview[1] // cell
+    height, width = piece = slicing.slice[0] // cell, slicing.slice[1] // cell
+    canvas = (rows * height, columns * width) if rows else overview
+    mark("<image>", -1, -1)
+    view(overview, 0, 0, canvas)
+    mark("</image>", *canvas)
+    for top in range(0, rows * height, height or 1):
+        if top:
+            mark("\n", top - 1, canvas[1])
+        for left in range(0, canvas[1], width):
+            mark("<slice>", top, left)
+            view(piece, top, left, piece)
+            mark("</slice>", top + height - 1, left + width - 1)
+    return Layout(ids, np.concatenate([in_line(origin), origin + np.concatenate(places)]))

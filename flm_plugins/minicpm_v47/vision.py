@@ -1,0 +1,104 @@
+"""MiniCPM-V's side of pictures: their limits, and the graph from patches to embeddings."""
+
+import math
+from collections.abc import Sequence
+from itertools import takewhile
+
+import numpy as np
+
+from flm_plugins.base import Picture, RequestError
+from flm_plugins.base.runtime.architecture import Layout, Markup, Pixels, Positions, Vision
+from flm_plugins.base.runtime.checkpoint import Config
+from flm_plugins.base.runtime.graphs import Scheme, Siglip, Value, Weights
+
+from .layout import lay_out
+from .slicing import Slicing, plan_slicing
+
+MAX_PICTURE_TOKENS = 17_300
+"""In one request. FastFlowLM's limit: 235 frames of 398x224."""
+MAX_VIEW_PATCHES = 4096
+"""A view usually has about 1,000. Only a sliver has more, and attention costs their square."""
+
+_WINDOW = 4
+"""Patches in a 2x2 merge."""
+
+
+class MiniCpmVision(Vision):
+    prefixes = ("model.vision_tower", "model.merger")
+    merges = (2, 2)
+
+    def __init__(self, config: Config, processor: Config) -> None:
+        config.require("downsample_mode", "16x")
+        config.require("merger_times", 1)
+        self.tower = Siglip(config["vision_config"], processor)
+        self.placeholder = config["image_token_id"]
+        self._newline: int = config["newline_id"]
+        self._merge_after: int = config["insert_layer_id"]
+        self._output_width: int = config["text_config"]["hidden_size"]
+        self._scale: int = processor.get("scale_resolution", 448)
+        self._cell = self.tower.patch * math.prod(self.merges)
+
+    def lay_out(self, pictures: Sequence[Picture], markup: Markup) -> list[Layout]:
+        layouts = [
+            lay_out(number, self._slicing(picture), self._cell, markup, self.placeholder)
+            for number, picture in enumerate(pictures)
+        ]
+        if (tokens := sum(len(layout.ids) for layout in layouts)) > MAX_PICTURE_TOKENS:
+            raise RequestError(
+                f"The {len(pictures)} pictures take {tokens} prompt tokens, and the limit is "
+                f"{MAX_PICTURE_TOKENS}. Send fewer frames, or allow fewer slices.",
+                "messages",
+            )
+        return layouts
+
+    def positions_after(self, layout: Layout, ids: Sequence[int]) -> Positions:
+        """Newlines right after a picture belong to it, and sit at its origin."""
+        newlines = len(list(takewhile(lambda token: token == self._newline, ids)))
+        origin = np.full((newlines, 3), layout.positions[-1, 0])
+        return np.concatenate([origin, super().positions_after(layout, ids[newlines:])])
+
+    def cut(self, picture: Picture) -> list[Pixels]:
+        return self._slicing(picture).cut(picture.pixels)
+
+    def build(self, s: Scheme, weights: Weights) -> None:
+        w = weights["model.vision_tower"]
+        stream = self.tower.embed(s, w)
+        for index in range(self.tower.layers):
+            stream = self.tower.layer(s, w[f"encoder.layers.{index}"], stream)
+            if index == self._merge_after:
+                stream = self._merge(s, w["vit_merger"], stream)
+        s.graph.output(
+            "embeddings", self._project(s, weights["model.merger.mlp.0"], self.tower.finish(s, w, stream))
+        )
+
+    def _merge(self, s: Scheme, w: Weights, stream: Value) -> Value:
+        """Attend inside each 2x2 window, then make one row of it."""
+        g, tower = s.graph, self.tower
+        joined, inner = _WINDOW * tower.width, _WINDOW * tower.mlp_width
+        stream = tower.attend(s, w, stream, _WINDOW)
+        update = s.gelu_mlp(
+            g.reshape(stream, 1, -1, joined),
+            w.layer_norm("pre_norm", joined, tower.epsilon),
+            w.dense("linear_1", joined, inner, bias=True),
+            w.dense("linear_2", inner, tower.width, bias=True),
+        )
+        mean = g.op("ReduceMean", g.reshape(stream, 1, -1, _WINDOW, tower.width), np.array([2]), keepdims=0)
+        return g.op("Add", mean, update)
+
+    def _project(self, s: Scheme, w: Weights, x: Value) -> Value:
+        joined = _WINDOW * self.tower.width
+        x = s.norm(s.graph.reshape(x, 1, -1, joined), w.layer_norm("pre_norm", joined, 1e-6))
+        x = s.gelu(s.dense(x, w.dense("linear_1", joined, joined, bias=True)), exact=True)
+        return s.dense(x, w.dense("linear_2", joined, self._output_width, bias=True))
+
+    def _slicing(self, picture: Picture) -> Slicing:
+        slicing = plan_slicing(picture.size, picture.max_slices, self._scale, self._cell)
+        patches = max(math.prod(slicing.overview), math.prod(slicing.slice)) // self.tower.patch**2
+        if patches > MAX_VIEW_PATCHES:
+            height, width = picture.size
+            raise RequestError(
+                f"{picture.origin or 'picture'}: {width}x{height} is too thin. It would make a view of "
+                f"{patches} patches, and the limit is {MAX_VIEW_PATCHES}.",
+                "messages",
+            )
+        return slicing
