@@ -1,1 +1,41 @@
-"""SmolVLM."""
+"""SmolVLM: a small model that describes photographs well."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from flm_plugins.base import Capabilities, Model, hookimpl
+from flm_plugins.base.runtime import OnnxModel, Source
+
+if TYPE_CHECKING:
+    from flm_plugins.base.runtime.architecture import Architecture
+    from flm_plugins.base.runtime.checkpoint import Checkpoint
+
+
+class SmolVlm(OnnxModel):
+    name = "smolvlm:256m"
+    description = "SmolVLM 256M Instruct by Hugging Face"
+    capabilities = Capabilities(vision=True, logprobs=True, structured_output=True)
+    source = Source(
+        "HuggingFaceTB/SmolVLM-256M-Instruct",
+        revision="d039ab0d4b9311b617e8ffec1d06c8464364aeb3",
+        files=(
+            "config.json",
+            "generation_config.json",
+            "preprocessor_config.json",
+            "chat_template.json",
+            "tokenizer.json",
+            "model.safetensors",
+        ),
+        weights_sha256="74dea5904032e5ae99a2e0eef5179e6ac0f1dedc3ab0c7c2a5d4d387c843203e",
+    )
+
+    def describe(self, checkpoint: Checkpoint) -> Architecture:
+        from .architecture import describe
+
+        return describe(checkpoint)
+
+
+@hookimpl
+def flm_models() -> list[type[Model]]:
+    return [SmolVlm]

@@ -29,8 +29,8 @@ class Chat:
         if marker is not None and marker not in controls:
             raise ModelError(f"{self._vocabulary.path} has no token {marker}, so it is another model's")
         self._picture_id = None if marker is None else controls[marker]
-        self._stop_ids = _read_stop_ids(folder / "generation_config.json", vocab_size)
-        self._grammars = Grammars(self._vocabulary, vocab_size, self._stop_ids, dialect.tool_format)
+        self.stop_ids = _read_stop_ids(folder / "generation_config.json", vocab_size)
+        self._grammars = Grammars(self._vocabulary, vocab_size, self.stop_ids, dialect.tool_format)
         self._template = Template(folder, controls, takes_parts=marker is not None)
         with blaming(self._template.path):
             greeting = [Message("user", ("Hello",))]
@@ -85,7 +85,7 @@ class Chat:
             room,
             vocabulary=self._vocabulary,
             dialect=self._dialect,
-            stop_ids=self._stop_ids,
+            stop_ids=self.stop_ids,
             grammar=self._grammars.compile(request),
         )
 
