@@ -52,6 +52,6 @@ def status_of(model: Model) -> dict[str, object]:
     """A plugin that fails here must not take `/health` down for the others."""
     try:
         return dict(model.status())
-    except Exception:
-        log.exception("Could not get the status of %s", model.name)
+    except Exception as error:
+        log.error("Could not get the status of %s: %r", model.name, error)
         return {}

@@ -3,7 +3,10 @@
 import os
 import socket
 import struct
+import sys
 from typing import Any
+
+from flask import Flask
 
 from .admission import http_threads
 from .api import create_app, service_of
@@ -27,8 +30,8 @@ def gunicorn_config(settings: Settings) -> dict[str, Any]:
 
     def stop_work(_arbiter: Any, worker: Any) -> None:
         # After SIGTERM the answers have finished by now. After Ctrl-C nobody should wait for them.
-        if worker.booted and worker.pid == os.getpid() and not service_of(worker.wsgi).close():
-            os._exit(0)
+        if worker.booted and worker.pid == os.getpid():
+            _stop(worker.wsgi)
 
     return {
         "bind": address(settings),
@@ -76,5 +79,12 @@ def run_waitress(settings: Settings) -> None:
         max_request_body_size=2 * MAX_BODY_BYTES,  # Leave the refusal, in our error shape, to the app.
         recv_bytes=1 << 20,
     )
+    _stop(app)
+
+
+def _stop(app: Flask) -> None:
     if not service_of(app).close():
+        # Python would wait for a download's threads. The store is safe against an exit at any moment.
+        if sys.stderr.isatty():
+            print("\x1b[?25h", file=sys.stderr)  # A progress bar has hidden the cursor.
         os._exit(0)

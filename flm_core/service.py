@@ -84,7 +84,7 @@ class Service:
             self._give_up(f"Cannot serve {model.name}: {error}")
             return
         self._preparing = False
-        loading: Job[None] = Job(model, (step for step in ()), id="start")
+        loading = Job(model, (step for step in range(0)), id="start")  # No steps: loading is all it does.
         self.scheduler.submit(loading, bounded=False)
         loading.finished.wait()
         if loading.failure:

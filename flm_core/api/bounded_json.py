@@ -25,10 +25,10 @@ _DEPTH_CHANGE = np.zeros(256, np.int8)
 _DEPTH_CHANGE[list(b"[{")], _DEPTH_CHANGE[list(b"]}")] = 1, -1
 
 
-def parse_json(data: bytes | bytearray, what: str) -> Any:
+def parse_json(data: bytes, what: str) -> Any:
     """`what` begins the message of the `RequestError`."""
     try:
-        encoding = json.detect_encoding(bytes(data[:4]))
+        encoding = json.detect_encoding(data)
         if encoding != "utf-8":
             data = data.decode(encoding).encode()
         _check_size(data, what)
@@ -41,7 +41,7 @@ def parse_json(data: bytes | bytearray, what: str) -> Any:
         ) from None
 
 
-def _check_size(data: bytes | bytearray, what: str) -> None:
+def _check_size(data: bytes, what: str) -> None:
     too_many = RequestError(f"{what} has more than {MAX_VALUES} JSON values.")
     structure = bytearray()  # All that is outside the strings.
     room, position = MAX_OTHER_BYTES, 0
@@ -64,7 +64,7 @@ def _check_size(data: bytes | bytearray, what: str) -> None:
         raise RequestError(f"{what} is nested more than {MAX_DEPTH} levels deep.")
 
 
-def _skip_string(data: bytes | bytearray, start: int, room: int) -> tuple[int, bool]:
+def _skip_string(data: bytes, start: int, room: int) -> tuple[int, bool]:
     """Return the position after the string whose contents begin at `start`, and whether it is surely text."""
     end = data.find(b'"', start)
     if end < 0:

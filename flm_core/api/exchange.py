@@ -3,12 +3,10 @@
 import logging
 import re
 import secrets
-import socket
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack
-from functools import partial
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 from urllib.parse import quote
 
 from flask import Blueprint, Flask, Response, current_app, g, request
@@ -18,6 +16,7 @@ from ..errors import HUNG_UP, ApiError
 from ..job import Job
 from ..metrics import Metrics
 from ..service import Service
+from .connection import Connection
 
 log = logging.getLogger(__name__)
 blueprint = Blueprint("exchange", __name__)
@@ -42,7 +41,7 @@ class Exchange:
         self.facts: dict[str, object] = {}
         """For the log line: names and numbers of ours, never the client's text."""
         self.cleanup = ExitStack()
-        self._hung_up = _hang_up_test(request.environ)
+        self._connection = Connection(request.environ)
         self._route = request.url_rule.rule if request.url_rule else "unknown"
         self._line = f"{request.remote_addr} {quote(request.method)} {quote(request.path[:200])}"
 
@@ -51,7 +50,7 @@ class Exchange:
 
     def run(self, job: Job[T], *, live: bool = False) -> Iterator[T | None]:
         """Queue the job, for no longer than this exchange lasts, and return its `events`."""
-        job.id, job.abandoned = self.id, self._hung_up
+        job.id, job.abandoned = self.id, self._connection.hung_up
         self.facts["model"] = job.model.name
         self.service.scheduler.submit(job)
         self.cleanup.callback(self.service.scheduler.cancel, job)
@@ -59,11 +58,11 @@ class Exchange:
 
     def _follow(self, job: Job[T], live: bool) -> Iterator[T | None]:
         for event in job.events(live=live):
-            if event is None and self._hung_up():
+            if event is None and self._connection.hung_up():
                 self.service.scheduler.cancel(job)
                 break
             yield event
-        if job.cancelled and self._hung_up():
+        if job.cancelled and self._connection.hung_up():
             raise ApiError(HUNG_UP, "The client hung up.")
 
     def close(self) -> None:
@@ -73,26 +72,12 @@ class Exchange:
         self.metrics.request_seconds.labels(self._route).observe(seconds)
         facts = "".join(f" {name}={value}" for name, value in self.facts.items())
         log.info("id=%s %s %d %.3fs%s", self.id, self._line, self.status, seconds, facts)
+        if self.status >= 400:
+            self._connection.discard_body()
 
 
 def current() -> Exchange:
     return cast(Exchange, g.exchange)
-
-
-def _hang_up_test(environ: Mapping[str, Any]) -> Callable[[], bool]:
-    if connection := environ.get("gunicorn.socket"):
-        return partial(_at_end, connection)
-    return cast(Callable[[], bool], environ.get("waitress.client_disconnected", lambda: False))
-
-
-def _at_end(connection: socket.socket) -> bool:
-    try:
-        # The base class's method, since a TLS socket refuses flags.
-        return not socket.socket.recv(connection, 1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
-    except BlockingIOError:
-        return False
-    except OSError:
-        return True
 
 
 @blueprint.before_app_request

@@ -1,5 +1,6 @@
 """Routes that describe the server. None of them waits for a model."""
 
+import logging
 import time
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -19,6 +20,7 @@ from .capabilities import choose_model
 from .openapi import TEXT, documented
 from .schemas import replies
 
+log = logging.getLogger(__name__)
 blueprint = Blueprint("info", __name__)
 
 VERSION = package_version("flm-frames")
@@ -32,7 +34,13 @@ def models() -> Response:
     service = exchange.current().service
     installed = [model for model in service.registry if service.state_of(model) in ("installed", "loaded")]
     installed.sort(key=lambda model: model is not service.served)
-    return jsonify(object="list", data=[_describe(model) for model in installed])
+    rows = []
+    for model in installed:
+        try:
+            rows.append(_describe(model))
+        except Exception as error:  # One damaged model must not hide the others.
+            log.error("Left %s out of /v1/models: %r", model.name, error)
+    return jsonify(object="list", data=rows)
 
 
 @blueprint.get("/v1/models/<path:name>")

@@ -47,7 +47,11 @@ def documented(
         if body:
             described["requestBody"] = {"required": True, "content": _content(body)}
         if query:
-            described["parameters"].append({"in": "query", "schema": query})
+            # A list is one parameter with commas, as in shape=1,2,2,3.
+            described["parameters"] += [
+                {"in": "query", "name": name, "required": field.required, "explode": False, "schema": field}
+                for name, field in query().fields.items()
+            ]
         return described
 
     def register(view: View) -> View:
@@ -87,13 +91,17 @@ def document() -> Response:
     plugin = MarshmallowPlugin()
     spec = APISpec("flm-frames", version("flm-frames"), "3.1.0", [plugin], security=[{}, {"key": []}])
     assert plugin.converter
-    plugin.converter.add_attribute_function(_typed_field)
+    plugin.converter.add_attribute_function(_typed_field)  # type: ignore[no-untyped-call]
     spec.components.security_scheme("key", {"type": "http", "scheme": "bearer"})
     for rule in current_app.url_map.iter_rules():
         view = current_app.view_functions[rule.endpoint]
         if view not in _operations:
             continue
-        operation = _operations[view]() | {"summary": view.__doc__}
+        operation = _operations[view]()
+        operation["summary"] = view.__doc__
+        for parameter in operation["parameters"]:
+            parameter["schema"].allow_none = False
+            parameter["schema"] = plugin.converter.field2property(parameter["schema"])
         operation["parameters"] += [
             {"in": "path", "name": name, "schema": {"type": "string"}} for name in rule.arguments
         ]

@@ -79,7 +79,7 @@ def _without_parts(message: Body, where: str) -> Message:
         if not isinstance(arguments, dict):
             raise RequestError(f"{field}: expected a JSON object, found another JSON value.", field)
         calls.append(ToolCall(call["function"]["name"], arguments))
-    role = "system" if message["role"] == "developer" else message["role"]
+    role: Any = "system" if message["role"] == "developer" else message["role"]
     return Message(role, (), message["reasoning_content"], tuple(calls))
 
 

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from marshmallow import ValidationError, pre_load, validates_schema
+from marshmallow import ValidationError, validates_schema
 
 from flm_plugins.base import Request
 
@@ -105,17 +105,16 @@ _UNSUPPORTED = {
 class FramesQuery(Shaped):
     model = Text(256)
 
-    @pre_load
-    def _read_numbers(self, query: dict[str, Any], **_: Any) -> dict[str, Any]:
+    def parse(self, data: dict[str, str]) -> Any:
         def number(text: str) -> int | str:
             return int(text) if re.fullmatch(" *[0-9]{1,18} *", text) else text
 
-        query = dict(query)
+        query: dict[str, Any] = dict(data)
         if "shape" in query:
             query["shape"] = [number(text) for text in query["shape"].split(",")]
         if "max_slice_nums" in query:
             query["max_slice_nums"] = number(query["max_slice_nums"])
-        return query
+        return super().parse(query)
 
 
 class CancelRequest(Schema):

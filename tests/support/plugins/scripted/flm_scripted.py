@@ -161,6 +161,16 @@ class Unloadable(Plain):
         raise ModelError("/secret/weights is truncated.")
 
 
+class Damaged(Plain):
+    name = "damaged:1"
+
+    def context_length(self):
+        raise ModelError("config.json is missing.")
+
+    def status(self):
+        raise KeyError("precision")
+
+
 @hookimpl
 def flm_models():
-    return [Scripted, Seeing, Plain, Absent, Unloadable]
+    return [Scripted, Seeing, Plain, Absent, Unloadable, Damaged]
