@@ -82,8 +82,7 @@ class MiniCpmVision(Vision):
             w.dense("linear_1", joined, inner, bias=True),
             w.dense("linear_2", inner, tower.width, bias=True),
         )
-        mean = g.op("ReduceMean", g.reshape(stream, 1, -1, _WINDOW, tower.width), np.array([2]), keepdims=0)
-        return g.op("Add", mean, update)
+        return g.op("Add", s.pool(stream, _WINDOW), update)
 
     def _project(self, s: Scheme, w: Weights, x: Value) -> Value:
         joined = _WINDOW * self.tower.width

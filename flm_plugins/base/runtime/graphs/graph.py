@@ -18,7 +18,8 @@ _ALIGNMENT = 4096
 class Graph:
     """Writes `path` and, beside it, a file of weights. Each goes to disk at once, so memory stays small."""
 
-    def __init__(self, path: Path, opset: int = 20) -> None:
+    def __init__(self, path: Path, opset: int = 21) -> None:
+        self.opset = opset
         self._path = path
         self._weights = path.with_suffix(".weights")
         self._graph = ir.Graph([], [], nodes=[], opset_imports={"": opset}, name=path.stem)

@@ -31,6 +31,16 @@ class Scheme:
         """The stream as plain rows."""
         return stream
 
+    def patches(self, layer: Dense) -> Value:
+        """Start a tower's stream: the graph's input `patches`, through a layer that takes their bytes."""
+        pixels = self.graph.input("patches", (1, "patches", layer.inputs), np.uint8)
+        return self.exact(self.graph.op("Cast", pixels, to=1), layer.map_outputs(self.in_stream))
+
+    def pool(self, stream: Value, count: int) -> Value:
+        """The mean of each `count` rows. A tower that attends after merging rows must merge with this."""
+        rows = self.graph.reshape(stream, 1, -1, count, self.width)
+        return self.graph.op("ReduceMean", rows, np.array([2]), keepdims=0)
+
     def read(self, stream: Value, norm: Norm, *layers: Dense) -> list[Value]:
         """Normalise the stream, and apply each layer to it."""
         x = self.norm(stream, norm)

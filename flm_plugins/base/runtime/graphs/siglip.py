@@ -59,9 +59,8 @@ class Siglip:
         layer = Dense((kernel / (255 * self._std)).reshape(self.width, -1))
         bias = w.tensor("patch_embedding.bias", self.width) - (kernel * self._mean / self._std).sum((1, 2, 3))
         table = w.tensor("position_embedding.weight", self.side**2, self.width) + bias
-        pixels = g.op("Cast", g.input("patches", (1, "patches", layer.inputs), np.uint8), to=1)
         positions = g.op("Gather", s.in_stream(table), g.input("positions", (1, "patches"), np.int32))
-        return g.op("Add", s.exact(pixels, layer.map_outputs(s.in_stream)), positions)
+        return g.op("Add", s.patches(layer), positions)
 
     def layer(self, s: Scheme, w: Weights, stream: Value) -> Value:
         stream = self.attend(s, w, stream)
