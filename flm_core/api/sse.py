@@ -15,7 +15,8 @@ KEEP_ALIVE_SECONDS = 2.0
 
 
 def event_stream(chunks: Iterator[Json | None], exchange: Exchange) -> Response:
-    # The headers wait for the first event or silence, so a model that fails at once gets a real status.
+    chunks = _paced(chunks)
+    # The headers wait for the first thing to send, so a model that fails at once gets a real status.
     chunks = chain([next(chunks)], chunks)
     headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
     return Response(
@@ -23,15 +24,21 @@ def event_stream(chunks: Iterator[Json | None], exchange: Exchange) -> Response:
     )
 
 
+def _paced(chunks: Iterator[Json | None]) -> Iterator[Json | None]:
+    """Keep a None only where a keep-alive is due."""
+    last_sent = time.monotonic()
+    for chunk in chunks:
+        if chunk is not None or time.monotonic() - last_sent >= KEEP_ALIVE_SECONDS:
+            yield chunk
+            last_sent = time.monotonic()
+
+
 def _lines(chunks: Iterator[Json | None], exchange: Exchange) -> Iterator[bytes]:
     exchange.status = HUNG_UP  # Stands if a write fails.
-    status, last_sent = 200, float("-inf")
+    status = 200
     try:
         for chunk in chunks:
-            now = time.monotonic()
-            if chunk is not None or now - last_sent >= KEEP_ALIVE_SECONDS:
-                last_sent = now
-                yield b": keep-alive\n\n" if chunk is None else _event(chunk)
+            yield b": keep-alive\n\n" if chunk is None else _event(chunk)
     except Exception as error:
         failure = explain(error, exchange.id)
         status = failure.status

@@ -234,7 +234,7 @@ def test_a_stream_reports_progress_and_usage(server):
 
 def test_a_silent_stream_is_kept_alive(server):
     response = server.chat(script(say=["a"], prefill=22, pause=0.1), stream=True)
-    assert response.text.count(": keep-alive\n\n") >= 2
+    assert response.text.startswith(": keep-alive\n\n")
     assert content_of(response) == "a"
 
 

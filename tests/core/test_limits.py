@@ -57,7 +57,7 @@ HUGE = {
     "text with one escape": (lambda: saying(b"a" * 250 * MIB + rb"\ud83c\udf9e"), "not base64"),
     "quotes": (lambda: saying(rb"\"" * 50 * MIB), "not base64"),
     "digits": (lambda: b'{"seed": %b}' % (b"9" * MIB), "not valid JSON"),
-    "messages": (lambda: b'{"messages": [%b{}]}' % (b"{}," * 40_000), "a list of 1 to 4096"),
+    "messages": (lambda: b'{"messages": [%b{}]}' % (b"{}," * 40_000), "found a list of 40001 items"),
 }
 
 

@@ -159,4 +159,6 @@ def _describe(messages: Any, data: Any) -> RequestError:
 def _show(value: Any) -> str:
     if value is None:
         return "nothing"
+    if isinstance(value, list) and len(value) > reprlib.aRepr.maxlist:
+        return f"a list of {len(value)} items"
     return str(value).lower() if isinstance(value, bool) else reprlib.repr(value)
