@@ -1,0 +1,47 @@
+"""One real Chromium for all the tests of the page."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from .playground import Playground
+
+FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+    "--use-fake-device-for-media-stream",
+]
+expect.set_options(timeout=20_000)
+
+
+@pytest.fixture(scope="package")
+def browser():
+    chromium = shutil.which("chromium")
+    assert chromium, "these tests need chromium on PATH"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a server's page. A script error, a breach of the CSP or a request elsewhere fails the test."""
+    opened = []
+
+    def visit(server, permissions=("camera", "clipboard-read", "clipboard-write"), **options):
+        context = browser.new_context(permissions=list(permissions), **options)
+        opened.append(Playground(context.new_page(), server.url))
+        return opened[-1]
+
+    yield visit
+    for playground in opened:
+        playground.page.context.close()
+    assert [fault for playground in opened for fault in playground.faults] == []
+
+
+@pytest.fixture
+def scripted(visit, scripted_server):
+    return visit(scripted_server)
