@@ -11,13 +11,13 @@ from .architecture import Architecture
 from .checkpoint import Checkpoint
 from .cpu import usable_cores
 from .decoder import Decoder
-from .graphs import SCHEMES, Graph, Scheme, Weights
+from .graphs import SCHEMES, TOWER_SCHEMES, Graph, Scheme, Weights
 from .head import Head, build_head
 from .sessions import Session, open_session
 from .store import building
 from .tower import Tower
 
-FORMAT = 1
+FORMAT = 2
 """Raise it when the graphs change: what was converted before is then rebuilt."""
 
 
@@ -58,7 +58,8 @@ class Parts:
                     done += count
 
                 graph = Graph(partial_folder / "graph.onnx")
-                build(SCHEMES[scheme](graph, width), Weights(self.checkpoint, on_read))
+                schemes = TOWER_SCHEMES if part == "tower" else SCHEMES
+                build(schemes[scheme](graph, width), Weights(self.checkpoint, on_read))
                 graph.save()
                 self.report(label, size, size)
         return folder / "graph.onnx"

@@ -50,6 +50,7 @@ class Probes:
     def __init__(self, planner: Planner, requests: Sequence[Request], tokens: int = ANSWER_TOKENS) -> None:
         self._prompts = [planner.assemble(planner.chat.encode(request, 1 << 16)) for request in requests]
         self._tokens = tokens
+        self._stop_ids = planner.chat.stop_ids
         self._reference: list[Floats] = []
 
     def encode(self, tower: Tower | None) -> list[Floats]:
@@ -62,7 +63,10 @@ class Probes:
         for prompt, memory in self._prefilled(views, decoder):
             rows = [_log_softmax(head.logits(memory.hidden))]
             for position in in_line(self._tokens - 1, int(prompt.positions.max()) + 1):
-                memory.feed(decoder.embed([int(rows[-1].argmax())]), position[None])
+                token = int(rows[-1].argmax())
+                if token in self._stop_ids and len(rows) > 1:
+                    break
+                memory.feed(decoder.embed([token]), position[None])
                 rows.append(_log_softmax(head.logits(memory.hidden)))
             self._reference.append(np.stack(rows))
             tick()

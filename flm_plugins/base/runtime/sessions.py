@@ -1,10 +1,11 @@
 """Opening a converted graph."""
 
 from pathlib import Path
+from typing import TypeAlias
 
 import onnxruntime as ort
 
-Session = ort.InferenceSession
+Session: TypeAlias = ort.InferenceSession
 
 
 def open_session(path: Path, threads: int) -> Session:

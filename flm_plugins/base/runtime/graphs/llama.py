@@ -58,14 +58,14 @@ class Llama:
 
     def build(self, s: Scheme, weights: Weights) -> None:
         g, w = s.graph, weights[self.prefix]
-        stream = s.enter(g.input("embeddings", (1, "tokens", self.width)))
+        stream = g.input("embeddings", (1, "tokens", self.width))
         cos, sin = (g.input(name, ("tokens", len(self.frequencies))) for name in ("cos", "sin"))
         step = Step(cos, sin, g.input("last_index", (1,), np.int32), g.input("length", (), np.int32))
         for index in range(self.layers):
             layer = w[f"layers.{index}"]
             stream = g.op("Add", stream, self.mix(s, layer, stream, step, index))
             stream = g.op("Add", stream, self._mlp(s, layer, stream))
-        g.output("hidden", s.norm(s.leave(stream), self.norm(w, "norm", self.width)))
+        g.output("hidden", s.norm(stream, self.norm(w, "norm", self.width)))
 
     def norm(self, w: Weights, name: str, width: int) -> Norm:
         return Norm(w.tensor(f"{name}.weight", width), None, self.epsilon)

@@ -8,68 +8,55 @@ from functools import partial
 
 import numpy as np
 
-from ..checkpoint import Floats
 from .blockwise import blockwise_product
-from .graph import Value
-from .rotations import hadamard, mean_preserving, rotate
-from .scheme import Scheme, unit
-from .weights import Dense, Norm, pad
-
-_ZERO = np.uint8(128)
-_ONE = np.float32(1)
-_BLOCK = 32
-"""The width of the rotations that cannot be folded into weights, and so cost time."""
-_NORMED_STEP = np.float32(4.2 / 127)
-"""A normalised row in a random basis is standard normal, whatever it held: 1 value in 37,000 is clipped."""
+from .graph import Graph, Value
+from .rotations import hadamard, rotate
+from .rounding import UNSIGNED_ZERO, round_rows, round_weights, row_steps, zeros_like
+from .scheme import Scheme
+from .weights import Dense, Norm
 
 
 class Int8(Scheme):
-    """The whole residual stream is kept rotated, so reading it takes a norm, a rounding and a product."""
+    rotation_width = 64
+    """A wider rotation spreads an outlier further, and takes longer."""
 
-    def in_stream(self, constant: Floats) -> Floats:
-        return rotate(constant, mean_preserving(self.width))
-
-    def enter(self, x: Value) -> Value:
-        return self.graph.op("MatMul", x, mean_preserving(self.width))
-
-    def leave(self, stream: Value) -> Value:
-        return self.graph.op("MatMul", stream, mean_preserving(self.width).T)
+    def __init__(self, graph: Graph, width: int) -> None:
+        super().__init__(graph, width)
+        self._zeros: Value | None = None
 
     def read(self, stream: Value, norm: Norm, *layers: Dense) -> list[Value]:
-        x = self.norm(stream, unit(norm))
-        folded = [layer.after(norm).map_inputs(self.in_stream) for layer in layers]
-        if len(norm.gain) > self.width:  # Joined rows share a norm, and one of them may dwarf the rest.
-            return [self._measured_product(x, layer) for layer in folded]
-        codes = self.graph.op("QuantizeLinear", x, _NORMED_STEP, _ZERO)
-        return [self._product(codes, _NORMED_STEP, layer) for layer in folded]
+        return self.products(*self.rotated(self.norm(stream, norm), *layers))
 
     def dense(self, x: Value, layer: Dense) -> Value:
-        g = self.graph
-        rotation = hadamard(math.gcd(layer.inputs, _BLOCK))
-        rotated = g.op("MatMul", g.reshape(x, -1, len(rotation)), rotation)
-        layer = layer.map_inputs(partial(rotate, rotation=rotation))
-        return self._measured_product(g.reshape(rotated, 1, -1, layer.inputs), layer)
+        return self.products(*self.rotated(x, layer))[0]
 
     def head(self, x: Value, layer: Dense) -> Value:
-        return blockwise_product(self.graph, x, layer, bits=4, block=128)
+        """Four bits, spent only on how tokens differ from the average token."""
+        average = layer.weight.mean(axis=0, keepdims=True)
+        rotated, (centred,) = self.rotated(x, Dense(layer.weight - average))
+        differences = blockwise_product(self.graph, rotated, centred, bits=4, block=128)
+        return self.graph.op("Add", differences, self.exact(x, Dense(average)))
 
-    def gelu_mlp(self, stream: Value, norm: Norm, up: Dense, down: Dense) -> Value:
-        widen = partial(pad, multiple=_BLOCK)
-        return super().gelu_mlp(stream, norm, up.map_outputs(widen), down.map_inputs(widen))
+    def rotated(self, x: Value, *layers: Dense) -> tuple[Value, list[Dense]]:
+        """Rotated rows, and layers that give from them what they gave from `x`."""
+        g, width = self.graph, layers[0].inputs
+        rotation = hadamard(math.gcd(width, self.rotation_width))
+        x = g.reshape(g.op("MatMul", g.reshape(x, -1, len(rotation)), rotation), 1, -1, width)
+        return x, [layer.map_inputs(partial(rotate, rotation=rotation)) for layer in layers]
 
-    def _measured_product(self, x: Value, layer: Dense) -> Value:
-        """Scale each row by its largest magnitude. A row of zeros gets arbitrary codes, times zero."""
-        g = self.graph
-        last = np.array([-1])
-        peak = g.op("Max", g.op("ReduceMax", x, last), g.op("Neg", g.op("ReduceMin", x, last)))
-        step = g.op("Mul", peak, np.float32(1 / 127))  # (1, rows, 1)
-        zeros = g.op("Expand", _ZERO, g.op("Shape", x, start=1, end=2))
-        codes = g.op("QuantizeLinear", x, g.reshape(step, -1), zeros, axis=1)
-        return self.add_bias(g.op("Mul", self._product(codes, _ONE, Dense(layer.weight)), step), layer)
+    def products(self, x: Value, layers: list[Dense]) -> list[Value]:
+        """Round `x` once, and apply each layer."""
+        steps = row_steps(self.graph, x)
+        codes = round_rows(self.graph, x, steps, self.zeros(steps))
+        # Given a step for each row, the operator would scale a bias too.
+        return [self.add_bias(self.product(codes, steps, Dense(layer.weight)), layer) for layer in layers]
 
-    def _product(self, codes: Value, step: np.float32, layer: Dense) -> Value:
-        scales = np.abs(layer.weight).max(axis=1, initial=1e-30) / np.float32(127)
-        weight = np.rint(layer.weight / scales[:, None]).astype(np.int8)
-        return self.graph.op(
-            "ms.MatMulIntegerToFloat", codes, weight.T, step, scales, _ZERO, None, layer.bias
-        )
+    def product(self, codes: Value, step: Value | np.float32, layer: Dense) -> Value:
+        weight, scales = round_weights(layer.weight)
+        operands = codes, weight.T, step, scales, UNSIGNED_ZERO, None, layer.bias
+        return self.graph.op("ms.MatMulIntegerToFloat", *operands)
+
+    def zeros(self, steps: Value) -> Value:
+        """A zero point for each row. A decoder's rows never change in number, and each node slows a token."""
+        self._zeros = self._zeros or zeros_like(self.graph, steps, UNSIGNED_ZERO)
+        return self._zeros

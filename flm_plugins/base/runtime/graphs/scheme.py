@@ -10,7 +10,7 @@ from .weights import Dense, Norm
 class Scheme:
     """A subclass computes the same functions faster, or in the operators that some device takes.
 
-    A scheme may keep the residual stream in a basis of its own. So a description touches the stream only
+    A scheme may keep a tower's residual stream in a basis of its own. So a tower touches the stream only
     by adding and averaging, by joining whole rows, and through the methods that name it.
     """
 
@@ -22,10 +22,6 @@ class Scheme:
     def in_stream(self, constant: Floats) -> Floats:
         """A constant whose last axis is to be added to the stream."""
         return constant
-
-    def enter(self, x: Value) -> Value:
-        """Plain rows as a stream."""
-        return x
 
     def leave(self, stream: Value) -> Value:
         """The stream as plain rows."""
