@@ -6,7 +6,7 @@ import numpy as np
 
 from flm_plugins.base.runtime.architecture import Positions
 from flm_plugins.base.runtime.checkpoint import Config, Floats
-from flm_plugins.base.runtime.graphs import Dense, Llama, Norm, Scheme, Step, Value, Weights
+from flm_plugins.base.runtime.graphs import Dense, Llama, Norm, Scheme, Step, Value, Weights, delta_rule
 
 
 class Qwen35(Llama):
@@ -79,18 +79,7 @@ class Qwen35(Llama):
         decay = g.op("Mul", rate, -np.exp(w.tensor("A_log", heads)))
         name = f"state.{index}.recurrent"
         past = g.input(name, (1, heads, self._key_width, self._value_width))
-        mixed, present = g.ops(
-            2,
-            "ms.LinearAttention",
-            q,
-            k,
-            v,
-            past,
-            decay,
-            g.op("Sigmoid", b),
-            q_num_heads=heads,
-            kv_num_heads=heads,
-        )
+        mixed, present = delta_rule(g, q, k, v, past, decay, g.op("Sigmoid", b))
         g.output(f"{name}.next", present)
         mixed = _norm_heads(s, mixed, super().norm(w, "norm", self._value_width), heads)
         return s.write(g.op("Mul", mixed, s.silu(gate)), w.dense("out_proj", values, self.width))

@@ -46,6 +46,14 @@ class Decoder:
         d = self.description
         return self._checkpoint.rows(d.embeddings, (d.vocabulary, d.width), ids)
 
+    def hold(self, name: str, array: Floats) -> ort.OrtValue:
+        """The array as a buffer, in the memory from which the session reads the input `name`."""
+        return ort.OrtValue.ortvalue_from_numpy(array)
+
+    def read(self, buffer: ort.OrtValue) -> Floats:
+        """What a buffer holds; on the CPU, not a copy."""
+        return np.asarray(buffer.numpy())
+
 
 class Memory:
     """One request's buffers, which the graph updates in place."""
@@ -67,7 +75,7 @@ class Memory:
                 )
                 if snapshot:
                     _restore(spec.name, array, snapshot)
-                buffer = self._buffers[spec.name] = ort.OrtValue.ortvalue_from_numpy(array)
+                buffer = self._buffers[spec.name] = decoder.hold(spec.name, array)
                 self._binding.bind_ortvalue_input(spec.name, buffer)
                 self._binding.bind_ortvalue_output(f"{spec.name}.next", buffer)
         if snapshot:
@@ -93,7 +101,7 @@ class Memory:
         return np.asarray(outputs[0])
 
     def snapshot(self) -> Snapshot:
-        arrays = {name: buffer.numpy() for name, buffer in self._buffers.items()}
+        arrays = {name: self._decoder.read(buffer) for name, buffer in self._buffers.items()}
         start = self._segments[-1].stop if self._segments else 0
         caches = {n: a[:, :, start : self.length].copy() for n, a in arrays.items() if n.startswith("cache.")}
         self._segments += (Segment(start, self.length, caches),)

@@ -8,6 +8,9 @@ from .. import Check, Options, Report, Request
 from . import precision
 from .architecture import Architecture
 from .checkpoint import Checkpoint
+from .devices.setup import Setup, settle
+from .devices.targets import wish_of
+from .devices.trial import forget_trials
 from .engine import Engine
 from .parts import Parts
 from .planner import Planner
@@ -30,7 +33,7 @@ class Instance:
         reader = ThreadPoolExecutor(1)
         self._planner = reader.submit(Planner, checkpoint, architecture, self.context)
         reader.shutdown(wait=False)
-        self._choice: precision.Choice | None = None
+        self._setup: Setup | None = None
         self._engine: Engine | None = None
 
     @property
@@ -43,21 +46,25 @@ class Instance:
         return self._engine
 
     def prepare(self, report: Report) -> precision.Choice:
-        """Choose the schemes, and convert the graphs for them."""
-        parts = self._parts(report)
-        choice = self._choice = precision.choose(parts, lambda: self.planner, self._options.precision)
-        for part, scheme in choice.graphs():
-            parts.convert(part, scheme)
+        """Choose the schemes and the device, and convert the graphs for them."""
+        parts, wish = self.parts(report), wish_of(self._options)
+        choice = precision.choose(parts, lambda: self.planner, self._options.precision)
+        setup = self._setup = settle(parts, lambda: self.planner, choice, wish)
+        setup.prepare()
         return choice
 
     def check(self, report: Report) -> Check:
-        choice = self._choice = precision.measure(self._parts(report), self.planner, self._options.precision)
-        return Check(choice.within_bound, {key: str(value) for key, value in choice.facts().items()})
+        """Measure everything again."""
+        parts, wish = self.parts(report), wish_of(self._options)
+        choice = precision.measure(parts, self.planner, self._options.precision)
+        forget_trials(parts)
+        setup = self._setup = settle(parts, lambda: self.planner, choice, wish)
+        return setup.check()
 
     def load(self) -> None:
-        choice, parts = self.prepare(_silently), self._parts(_silently)
-        tower = parts.tower(choice.tower) if choice.tower else None
-        engine = Engine(tower, parts.decoder(choice.decoder), parts.head(choice.decoder), self._options)
+        self.prepare(_silently)
+        assert self._setup
+        engine = Engine(*self._setup.open(), self._options)
         self._planner.result()  # A broken tokenizer fails the load, not each request.
         self._engine = engine
 
@@ -72,14 +79,19 @@ class Instance:
 
     def status(self) -> Mapping[str, object]:
         status: dict[str, object] = {}
-        if self._choice:
-            status["precision"] = self._choice.facts()
-        if self._engine:
+        if setup := self._setup:
+            status["precision"] = setup.precision()
+            if device := setup.device():
+                status["device"] = device
+        if setup and self._engine:
+            status["placement"] = setup.placement()
             status["caches"] = self._engine.cache_status()
         return status
 
-    def _parts(self, report: Report) -> Parts:
+    def parts(self, report: Report) -> Parts:
         return Parts(self._checkpoint, self._architecture, self._home, self._options, report)
+
+    _parts = parts
 
 
 def _silently(label: str, done: int, total: int) -> None:

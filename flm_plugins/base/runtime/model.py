@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from .. import Check, Event, Model, Options, Picture, Plan, Report, Request
+from .. import Check, Device, Event, Model, Options, Picture, Plan, Report, Request
 from .source import Source
 
 if TYPE_CHECKING:
@@ -52,8 +52,10 @@ class OnnxModel(Model):
         if force:
             self.remove()
         if self._download and not self.installed():
+            from .devices.targets import wish_of
             from .hub import download
 
+            wish_of(self.options)  # A missing device is reported before gigabytes are fetched.
             download(self._download, self._folder, report)
         self.instance().prepare(report)
 
@@ -81,6 +83,12 @@ class OnnxModel(Model):
     def status(self) -> Mapping[str, object]:
         instance = self._instance
         return instance.status() if instance else {}
+
+    @classmethod
+    def devices(cls) -> Sequence[Device]:
+        from .devices.targets import listing
+
+        return listing()
 
     def plan(self, request: Request) -> Plan:
         prompt, answer, room = self.instance().plan(request)

@@ -12,6 +12,8 @@ from .checkpoint import Checkpoint
 from .cpu import usable_cores
 from .decoder import Decoder
 from .graphs import SCHEMES, TOWER_SCHEMES, Graph, Scheme, Weights
+from .graphs.delta_rule import has_linear_attention
+from .graphs.static import OPSETS, Static
 from .head import Head, build_head
 from .sessions import Session, open_session
 from .store import building
@@ -30,7 +32,7 @@ class Parts:
         self.architecture = architecture
         self.report = report
         self.folder = home / f"v{FORMAT}-{checkpoint.fingerprint()}"
-        self._threads = options.threads or usable_cores()
+        self.threads = options.threads or usable_cores()
         for stale in set(home.glob("v*")) - {self.folder}:
             shutil.rmtree(stale, ignore_errors=True)
 
@@ -46,7 +48,7 @@ class Parts:
 
     def convert(self, part: str, scheme: str) -> Path:
         """The graph of `tower`, `decoder` or `head`."""
-        folder = self.folder / f"{part}-{scheme}"
+        folder = self._folder_of(part, scheme)
         with building(folder) as partial_folder:
             if partial_folder:
                 build, width, size = self._recipe(part)
@@ -57,20 +59,29 @@ class Parts:
                     self.report(label, done, size)
                     done += count
 
-                graph = Graph(partial_folder / "graph.onnx")
-                schemes = TOWER_SCHEMES if part == "tower" else SCHEMES
-                build(schemes[scheme](graph, width), Weights(self.checkpoint, on_read))
-                graph.save()
+                path = partial_folder / "graph.onnx"
+                if scheme in OPSETS:
+                    writer: Scheme = Static(Graph(path, OPSETS[scheme]), width)
+                else:
+                    writer = (TOWER_SCHEMES if part == "tower" else SCHEMES)[scheme](Graph(path), width)
+                build(writer, Weights(self.checkpoint, on_read))
+                writer.graph.save()
                 self.report(label, size, size)
         return folder / "graph.onnx"
 
     def converted(self) -> set[tuple[str, str]]:
         """Each (part, scheme) that is on disk."""
-        graphs = product(("tower", "decoder", "head"), SCHEMES)
-        return {(part, scheme) for part, scheme in graphs if (self.folder / f"{part}-{scheme}").is_dir()}
+        graphs = product(("tower", "decoder", "head"), [*SCHEMES, *OPSETS])
+        return {(part, scheme) for part, scheme in graphs if self._folder_of(part, scheme).is_dir()}
 
-    def discard(self, part: str, scheme: str) -> None:
-        shutil.rmtree(self.folder / f"{part}-{scheme}", ignore_errors=True)
+    def keep_only(self, graphs: set[tuple[str, str]]) -> None:
+        for part, scheme in self.converted() - graphs:
+            shutil.rmtree(self._folder_of(part, scheme), ignore_errors=True)
+
+    def _folder_of(self, part: str, scheme: str) -> Path:
+        """Runtimes of different ages may share a store, and their decoders differ."""
+        suffix = "-unfused" if part == "decoder" and not has_linear_attention() else ""
+        return self.folder / f"{part}-{scheme}{suffix}"
 
     def _recipe(self, part: str) -> tuple[Callable[[Scheme, Weights], None], int, int]:
         """How to build a part, the width of its stream, and its number of parameters."""
@@ -83,4 +94,4 @@ class Parts:
         return vision.build, vision.tower.width, sum(map(count, vision.prefixes))
 
     def _open(self, part: str, scheme: str) -> Session:
-        return open_session(self.convert(part, scheme), self._threads)
+        return open_session(self.convert(part, scheme), self.threads)

@@ -9,8 +9,11 @@ import msgspec
 import onnxruntime
 
 from .. import Precision
+from .checkpoint import Floats
 from .cpu import cpu_features
+from .decoder import Decoder
 from .graphs import SCHEMES
+from .head import Head
 from .parts import Parts
 from .planner import Planner
 from .probes import Agreement, Probes, built_in_requests
@@ -55,8 +58,7 @@ def choose(parts: Parts, planner: Callable[[], Planner], wanted: Precision) -> C
     """The named scheme, or else the verdict for this machine, which is measured once and stored."""
     if wanted != "auto":
         return Choice(wanted if parts.architecture.vision else None, wanted)
-    machine = cpu_features(), onnxruntime.__version__, BOUND
-    folder = parts.folder / f"verdict-{hashlib.sha256(repr(machine).encode()).hexdigest()[:12]}"
+    folder = parts.folder / f"verdict-{verdict_key()}"
     with building(folder) as partial:
         if partial:
             (partial / "verdict.json").write_bytes(msgspec.json.encode(measure(parts, planner(), wanted)))
@@ -67,9 +69,27 @@ def measure(parts: Parts, planner: Planner, wanted: Precision) -> Choice:
     """Try the named scheme, or each from the fastest until one is within the bound."""
     held = parts.converted()
     choice = _search(parts, planner, list(SCHEMES) if wanted == "auto" else [wanted])
-    for part, scheme in parts.converted() - held - set(choice.graphs()):
-        parts.discard(part, scheme)
+    parts.keep_only(held | set(choice.graphs()))
     return choice
+
+
+def verdict_key(*more: object) -> str:
+    """Changes with what a measurement on this machine depends on."""
+    machine = cpu_features(), onnxruntime.__version__, BOUND, *more
+    return hashlib.sha256(repr(machine).encode()).hexdigest()[:12]
+
+
+def ticker(parts: Parts, probes: Probes, label: str) -> Callable[[], None]:
+    done = count(1)
+    return lambda: parts.report(label, next(done), len(probes))
+
+
+def record_reference(parts: Parts, probes: Probes) -> tuple[list[Floats], tuple[Decoder, Head]]:
+    """Have the probes follow the fp32 model. Return its embeddings, decoder and head."""
+    views = probes.encode(parts.tower(_REFERENCE))
+    reference = parts.decoder(_REFERENCE), parts.head(_REFERENCE)
+    probes.record(views, *reference, ticker(parts, probes, f"Answering in {_REFERENCE}"))
+    return views, reference
 
 
 def _search(parts: Parts, planner: Planner, schemes: Sequence[str]) -> Choice:
@@ -78,29 +98,23 @@ def _search(parts: Parts, planner: Planner, schemes: Sequence[str]) -> Choice:
     probes = Probes(planner, built_in_requests(pictures=sees))
     rejected = []
 
-    def ticker(label: str) -> Callable[[], None]:
-        done = count(1)
-        return lambda: parts.report(label, next(done), len(probes))
-
     def accept(name: str, agreement: Agreement, bound: float) -> bool:
         if not (good := agreement.mean_kl <= bound):  # NaN fails too.
             rejected.append(f"{name} (mean KL {agreement.mean_kl:.3g})")
         return good
 
-    views = probes.encode(parts.tower(_REFERENCE))
-    reference = parts.decoder(_REFERENCE), parts.head(_REFERENCE)
-    probes.record(views, *reference, ticker(f"Answering in {_REFERENCE}"))
+    views, reference = record_reference(parts, probes)
     exact_views, tower = views, None
     for tower in schemes if sees else ():
         views = exact_views if tower == _REFERENCE else probes.encode(parts.tower(tower))
         if tower == schemes[-1]:
             break
-        agreement = probes.compare(views, *reference, ticker(f"Measuring the {tower} tower"))
+        agreement = probes.compare(views, *reference, ticker(parts, probes, f"Measuring the {tower} tower"))
         if accept(f"{tower} tower", agreement, BOUND * _TOWER_SHARE):
             break
     del reference
     for decoder in schemes:
-        tick = ticker(f"Measuring the {decoder} decoder")
+        tick = ticker(parts, probes, f"Measuring the {decoder} decoder")
         agreement = probes.compare(views, parts.decoder(decoder), parts.head(decoder), tick)
         if decoder == schemes[-1] or accept(f"{decoder} decoder", agreement, BOUND):
             break

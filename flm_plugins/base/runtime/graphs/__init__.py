@@ -5,6 +5,7 @@ Activations are (1, rows, width) throughout.
 """
 
 from .blockwise import Int8Block
+from .delta_rule import delta_rule
 from .graph import Graph, Value
 from .llama import Llama, Step
 from .rowwise import Int8
@@ -29,4 +30,5 @@ __all__ = [
     "Step",
     "Value",
     "Weights",
+    "delta_rule",
 ]

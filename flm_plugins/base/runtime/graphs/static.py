@@ -15,6 +15,9 @@ from .graph import Graph, Value
 from .scheme import Scheme
 from .weights import Dense, Norm
 
+OPSETS = {"static-17": 17, "static-20": 20}
+"""The names of this scheme's graphs. Vendors differ in the opset that they want."""
+
 _MIDDLE = np.float32(127.5)
 _HIDDEN = np.float32(-1e4)
 """Its exponential is 0, and half precision holds it."""

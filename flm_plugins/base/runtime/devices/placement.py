@@ -1,0 +1,85 @@
+"""Opening a graph on a device, and counting the nodes that it took.
+
+ONNX Runtime gives the CPU whatever a provider leaves, even all of it, and says nothing.
+"""
+
+import json
+import tempfile
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+
+from ... import ModelError
+from ..sessions import Session
+from .targets import Target
+
+_DTYPES = {"tensor(float)": np.float32, "tensor(int32)": np.int32}
+
+
+@dataclass(frozen=True)
+class Placement:
+    nodes: int
+    """On the device."""
+    cpu_nodes: int
+
+
+def session_options(threads: int) -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    # Higher levels make operators that only the CPU has.
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.enable_mem_pattern = False
+    return options
+
+
+def open_on(target: Target, path: Path, options: ort.SessionOptions) -> Session:
+    name, providers = target.provider.name, None
+    try:
+        if target.provider.whole:
+            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        if target.device:
+            options.add_provider_for_devices([target.device], dict(target.options))
+        else:
+            providers = [(name, dict(target.options))]
+            if target.provider.short_name == "cuda":
+                ort.preload_dlls()  # Finds the CUDA and cuDNN that pip installed.
+        session = Session(path, options, providers, enable_fallback=False)
+    except Exception as error:  # ONNX Runtime's errors have no closer base class.
+        raise ModelError(f"{name} refused the graph: {error}") from error
+    if name not in session.get_providers():
+        raise ModelError(f"{name} did not start. To get it: {target.provider.install}.")
+    return session
+
+
+def place(target: Target, path: Path, options: ort.SessionOptions) -> tuple[Session, Placement]:
+    """Like `open_on`, but refuse a device that takes nothing."""
+    if hasattr(Session, "get_provider_graph_assignment_info"):
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        session = open_on(target, path, options)
+        parts = session.get_provider_graph_assignment_info()
+        counts = Counter(part.ep_name for part in parts for _ in part.get_nodes())
+    elif target.provider.kind == "npu":
+        session, counts = _profile(target, path, options)
+    else:
+        raise ModelError(f"onnxruntime {ort.__version__} cannot tell what a GPU runs. Upgrade it.")
+    nodes = counts[target.provider.name]
+    if not nodes:
+        raise ModelError(
+            f"{target.provider.name} took none of the graph's {counts.total()} nodes. "
+            f"Check its driver and options. To get it: {target.provider.install}."
+        )
+    return session, Placement(nodes, counts.total() - nodes)
+
+
+def _profile(target: Target, path: Path, options: ort.SessionOptions) -> tuple[Session, Counter[str]]:
+    """An old runtime names providers only in the profile of a run, where a compiled part is one node."""
+    with tempfile.TemporaryDirectory() as folder:
+        options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
+        session = open_on(target, path, options)
+        session.run(None, {x.name: np.zeros(x.shape, _DTYPES[x.type]) for x in session.get_inputs()})
+        events = json.loads(Path(session.end_profiling()).read_bytes())
+    return session, Counter(e["args"]["provider"] for e in events if "provider" in e.get("args", {}))

@@ -1,0 +1,87 @@
+"""The execution providers, each with what its vendor's documentation asks for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provider:
+    name: str
+    """As ONNX Runtime spells it."""
+    kind: Literal["npu", "gpu"]
+    """An NPU takes the tower, with static shapes. A GPU takes the fp32 tower and decoder."""
+    install: str
+    plugin: str | None = None
+    """The module that has its library. Without one, it is part of a special build of ONNX Runtime."""
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    """What tells the right one among a plugin's devices."""
+    options: Mapping[str, str] = field(default_factory=dict)
+    reserved: tuple[str, ...] = ()
+    """Options that would move the work to another kind of device, or the compiled graph to another place."""
+    emulator: Mapping[str, str] | None = None
+    """More options, for the stand-in that runs on the CPU. None if there is none."""
+    emulator_switch: str | None = None
+    """An environment variable without which the plugin does not list its stand-in."""
+    opset: int = 20
+    whole: bool = False
+    """Whether it must take every node: ONNX Runtime is then forbidden to fall back to the CPU."""
+    own_cache: bool = False
+    """Whether it keeps compiled graphs under the option `cache_dir`, rather than as EPContext models."""
+
+    @property
+    def short_name(self) -> str:
+        return self.name.removesuffix("ExecutionProvider").lower()
+
+
+PROVIDERS = (
+    # https://ryzenai.docs.amd.com/en/latest/modelrun.html
+    Provider(
+        name="VitisAIExecutionProvider",
+        kind="npu",
+        install="install AMD's Ryzen AI Software, and keep its own onnxruntime (see docs/devices.md)",
+        options={"cache_key": "tower", "enable_cache_file_io_in_mem": "0"},
+        reserved=("cache_dir",),
+        opset=17,
+        own_cache=True,
+    ),
+    # https://github.com/onnxruntime/onnxruntime-qnn/blob/main/docs/execution_providers/QNN-ExecutionProvider.md
+    Provider(
+        name="QNNExecutionProvider",
+        kind="npu",
+        install="pip install onnxruntime-qnn",
+        plugin="onnxruntime_qnn",
+        options={"backend_type": "htp", "htp_performance_mode": "burst"},
+        reserved=("backend_type", "backend_path"),
+        emulator={"soc_model": "60"},  # Snapdragon X Elite. With no chip named, the compiler fails.
+        whole=True,
+    ),
+    # https://pypi.org/project/onnxruntime-ep-openvino/
+    Provider(
+        name="OpenVINOExecutionProvider",
+        kind="npu",
+        install="pip install onnxruntime-ep-openvino, and install Intel's NPU driver",
+        plugin="onnxruntime_ep_openvino",
+        metadata={"ov_device": "NPU"},
+        reserved=("device_type",),
+        whole=True,
+    ),
+    # https://onnxruntime.ai/docs/execution-providers/CUDA-ExecutionProvider.html
+    Provider(
+        name="CUDAExecutionProvider",
+        kind="gpu",
+        install="pip uninstall onnxruntime, then pip install 'onnxruntime-gpu[cuda,cudnn]'",
+    ),
+    # https://pypi.org/project/onnxruntime-ep-webgpu/
+    Provider(
+        name="WebGpuExecutionProvider",
+        kind="gpu",
+        install="pip install onnxruntime-ep-webgpu; on Linux, install a Vulkan driver and libvulkan1",
+        plugin="onnxruntime_ep_webgpu",
+        emulator={},
+        emulator_switch="ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER",
+    ),
+)
+"""In order of preference."""
+
+CPU = "CPUExecutionProvider"

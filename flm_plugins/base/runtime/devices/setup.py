@@ -1,0 +1,94 @@
+"""Where each part of a model runs, and in which scheme."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from ... import Check, ModelError
+from ..decoder import Decoder
+from ..head import Head
+from ..parts import Parts
+from ..planner import Planner
+from ..precision import Choice
+from ..tower import Tower
+from .accelerator import Accelerator
+from .providers import CPU
+from .targets import Wish
+from .trial import Trial, stored_trial
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Setup:
+    parts: Parts
+    choice: Choice
+    """For what stays on the CPU."""
+    accelerator: Accelerator | None = None
+    trial: Trial | None = None
+    passed_over: tuple[str, ...] = ()
+    """Why `auto` left each accelerator that it found."""
+
+    def prepare(self) -> None:
+        for part, scheme in self.choice.graphs():
+            if part not in self._moved:
+                self.parts.convert(part, scheme)
+        if self.accelerator:
+            self.accelerator.prepare()
+
+    def open(self) -> tuple[Tower | None, Decoder, Head]:
+        parts, choice, accelerator = self.parts, self.choice, self.accelerator
+        if accelerator:
+            if accelerator.target.emulated:
+                log.warning("Running on %s, which is software on the CPU, for tests", accelerator.target)
+            tower, decoder = accelerator.tower(), accelerator.decoder()
+        else:
+            tower, decoder = parts.tower(choice.tower) if choice.tower else None, None
+        return tower, decoder or parts.decoder(choice.decoder), parts.head(choice.decoder)
+
+    def precision(self) -> dict[str, object]:
+        if not self.trial:
+            return self.choice.facts()
+        return replace(self.choice, agreement=self.trial.agreement).facts() | self._moved
+
+    def device(self) -> dict[str, object]:
+        """What was measured of accelerators, if there are any."""
+        facts = self.trial.facts() if self.trial else {}
+        return facts | {"passed_over": "; ".join(self.passed_over)} if self.passed_over else facts
+
+    def placement(self) -> dict[str, dict[str, object]]:
+        """Once the parts are open. A session on the CPU has no other provider, so it needs no count."""
+        placed = self.accelerator.placement if self.accelerator else {}
+        return {part: placed.get(part, {"kind": "cpu", "provider": CPU}) for part, _ in self.choice.graphs()}
+
+    def check(self) -> Check:
+        """Right after the trial, which has opened the parts that move."""
+        facts = self.precision() | self.device()
+        for part, where in self.accelerator.placement.items() if self.accelerator else ():
+            facts[f"{part}_placement"] = ", ".join(f"{key} {value}" for key, value in where.items())
+        passed = self.accelerator is not None or self.choice.within_bound
+        return Check(passed, {key: str(value) for key, value in facts.items()})
+
+    @property
+    def _moved(self) -> dict[str, str]:
+        return self.accelerator.schemes if self.accelerator else {}
+
+
+def settle(parts: Parts, planner: Callable[[], Planner], choice: Choice, wish: Wish) -> Setup:
+    """The required device, or `ModelError`; else the fastest that passes its trial, or the CPU."""
+    best, to_beat, passed_over = Setup(parts, choice), 0.0 if wish.required else 1.0, []
+    for target in wish.targets:
+        accelerator = Accelerator(parts, target)
+        if accelerator.schemes:
+            trial = stored_trial(parts, planner, choice, accelerator, retry=wish.required)
+        else:
+            trial = Trial(failure="it runs vision towers only, and this model has none")
+        if trial.objection and wish.required:
+            raise ModelError(f"Cannot use {target}: {trial.objection}")
+        if trial.objection:
+            passed_over.append(f"{target}: {trial.objection}")
+        elif trial.speedup <= to_beat:
+            passed_over.append(f"{target}: only {trial.speedup:.2g} times as fast as the CPU")
+        else:
+            best, to_beat = Setup(parts, choice, accelerator, trial), trial.speedup
+    return replace(best, passed_over=tuple(passed_over))
