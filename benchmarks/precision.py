@@ -31,8 +31,9 @@ PICTURES = (
     "page.png",
     "retina.jpg",
 )
-QUESTIONS = ("Describe this image in detail.", "Can you describe this image?")
-TOKENS = 64
+QUESTION = "Describe this image in detail."
+TOKENS = 140
+"""The most in one answer."""
 
 
 def ignore(*_: object) -> None:
@@ -46,9 +47,8 @@ def ignore(*_: object) -> None:
 def main(precisions: tuple[Precision, ...], tiled: bool, model_dir: Path | None) -> None:
     options = replace(Settings.from_env().model_options(named=False), model_dir=model_dir)
     requests = [
-        Request((Message("user", (Picture(photograph(name), MAX_SLICES if tiled else 1), question)),))
+        Request((Message("user", (Picture(photograph(name), MAX_SLICES if tiled else 1), QUESTION)),))
         for name in PICTURES
-        for question in QUESTIONS
     ]
     probes = None
     print("| Precision | Tower | Decoder | Answer tokens | Mean KL | Same top token |\n" + "|---" * 6 + "|")
@@ -56,7 +56,7 @@ def main(precisions: tuple[Precision, ...], tiled: bool, model_dir: Path | None)
         model = SmolVlm(replace(options, precision=precision))
         model.prepare(ignore)
         instance = model.instance()
-        choice, parts = instance.prepare(ignore), instance._parts(ignore)
+        choice, parts = instance.prepare(ignore), instance.parts(ignore)
         first = probes is None
         probes = probes or Probes(instance.planner, requests, TOKENS)
         run = (
