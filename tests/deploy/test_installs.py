@@ -1,0 +1,51 @@
+"""What a user installs, in a clean environment outside the checkout, serves the toy model and the page."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.support import ROOT, TOY, content_of, raw_part, text_part
+
+from .program import Program
+
+pytestmark = pytest.mark.full
+
+
+def uv(*arguments):
+    subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], check=True)
+
+
+def wheel(folder):
+    """Built from the sdist, so a file that either one lacks is missed."""
+    uv("build", ROOT, "--python", sys.executable, "--out-dir", folder / "dist")
+    return [*folder.glob("dist/*.whl")]
+
+
+def git_url(_):
+    """The last commit, not the working tree."""
+    return [f"git+{ROOT.as_uri()}"]
+
+
+def oldest_requirements(folder):
+    """The oldest that have a wheel for this Python."""
+    oldest = ["--resolution", "lowest-direct", "--only-binary", ":all:"]
+    return [*wheel(folder), "--requirements", ROOT / "requirements.txt", *oldest]
+
+
+@pytest.mark.parametrize("source", [wheel, git_url, oldest_requirements])
+def test_an_install_serves_the_toy_and_the_page(source, tmp_path):
+    environment = tmp_path / "environment"
+    uv("venv", "--python", sys.executable, environment)
+    uv("pip", "install", "--python", environment, *source(tmp_path))
+
+    frames = np.full((2, 224, 398, 3), 30, np.uint8)
+    frames[0, ..., 0] = frames[1, ..., 2] = 220
+    server = Program(env={"PYTHONPATH": None})
+    with server.run(environment / "bin/flm", "serve", TOY, folder=tmp_path):
+        answer = server.chat([raw_part(frames), text_part("Describe the video.")], temperature=0)
+        assert content_of(answer) == "red blue"
+        assert "<title>flm-frames" in server.get("/").text
+        for file in (ROOT / "flm_core/web").iterdir():
+            assert server.get(f"/web/{file.name}").ok, file.name
