@@ -33,7 +33,8 @@ class Int8(Scheme):
     def head(self, x: Value, layer: Dense) -> Value:
         """Four bits, spent only on how tokens differ from the average token."""
         average = layer.weight.mean(axis=0, keepdims=True)
-        rotated, (centred,) = self.rotated(x, Dense(layer.weight - average))
+        layer.weight[...] -= average  # A copy would be another gigabyte.
+        rotated, (centred,) = self.rotated(x, layer)
         differences = blockwise_product(self.graph, rotated, centred, bits=4, block=128)
         return self.graph.op("Add", differences, self.exact(x, Dense(average)))
 
