@@ -30,7 +30,7 @@ class Answer:
     positions: np.ndarray
     """(3, prompt tokens)"""
     tokens: list[int]
-    """The greedy answer, run on past any stop token."""
+    """The greedy answer."""
     logprobs: np.ndarray
     """(answer tokens, vocabulary)"""
 
@@ -83,23 +83,27 @@ class Oracle:
         images = [Image.fromarray(picture.pixels) for picture in request.pictures]
         return self.processor(text=[text], images=images, max_slice_nums=limit)
 
-    @torch.inference_mode()
-    def answer(self, request: Request) -> Answer:
-        """Exactly `request.max_tokens` greedy tokens."""
-        inputs = self.inputs(request)
-        ids = inputs["input_ids"][0].tolist()
+    def positions(self, inputs) -> np.ndarray:
         positions, _ = self.model.model.get_rope_index(
             inputs["input_ids"], inputs["mm_token_type_ids"], inputs.get("target_sizes")
         )
+        return positions[:, 0].numpy()
+
+    @torch.inference_mode()
+    def answer(self, request: Request) -> Answer:
+        """Exactly `request.max_tokens` greedy tokens, with the bans that `ignore_eos` puts on ours."""
+        banned = ["<|endoftext|>", "<|im_end|>", "<tool_call>"]
+        inputs = self.inputs(request)
+        ids = inputs["input_ids"][0].tolist()
         self.model.model.rope_deltas = None  # Or a text prompt would inherit the last picture's.
         output = self.model.generate(
             **inputs,
             max_new_tokens=request.max_tokens,
             do_sample=False,
-            eos_token_id=[],
+            suppress_tokens=self.processor.tokenizer.convert_tokens_to_ids(banned),
             pad_token_id=0,
             output_logits=True,
             return_dict_in_generate=True,
         )
         logprobs = torch.cat(output.logits).log_softmax(-1).numpy()
-        return Answer(ids, positions[:, 0].numpy(), output.sequences[0, len(ids) :].tolist(), logprobs)
+        return Answer(ids, self.positions(inputs), output.sequences[0, len(ids) :].tolist(), logprobs)

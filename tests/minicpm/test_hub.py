@@ -1,0 +1,103 @@
+"""Downloading, against a mock of the hub."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests.support import ROOT, TOY, Server, wait_until
+from tools.layout import HUB_ID, REVISION
+
+MODEL = "minicpm-v-4.7:1b"
+
+
+class Files(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        hub = self.server
+        folder, name = self.path.rsplit("/", 1)
+        if name in hub.refused or folder != f"/{HUB_ID}/resolve/{REVISION}":
+            self.send_error(403)
+            return b""
+        content = (hub.folder / name).read_bytes()
+        self.send_response(200)
+        self.send_header("Content-Length", len(content))
+        self.send_header("ETag", hashlib.sha256(content).hexdigest())
+        self.send_header("X-Repo-Commit", REVISION)
+        self.end_headers()
+        return content
+
+    def do_GET(self):
+        self.server.downloads.append(self.path.rsplit("/", 1)[1])
+        self.wfile.write(self.do_HEAD())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(small, tmp_path):
+    """It serves the small checkpoint at the pinned revision, and at first refuses the weights."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Files) as hub:
+        hub.folder, hub.refused, hub.downloads = small, {"model.safetensors"}, []
+        hub.env = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+            "HF_HUB_OFFLINE": "0",
+            "HF_HOME": str(tmp_path / "hf"),
+            "FLM_MODEL_PATH": str(tmp_path / "store"),
+            "FLM_PRECISION": "int8",
+        }
+        threading.Thread(target=hub.serve_forever, args=(0.05,)).start()
+        yield hub
+        hub.shutdown()
+
+
+def flm(hub, *arguments, pinned=None):
+    """(exit status, output). `pinned` takes the place of the published weights' SHA-256."""
+    script = "from flm_core.cli import main; main()"
+    if pinned:
+        pin = f"M.source = dataclasses.replace(M.source, weights_sha256='{pinned}')"
+        script = f"import dataclasses; from flm_plugins.minicpm_v47 import MiniCpmV47 as M; {pin}; {script}"
+    command = [sys.executable, "-c", script, *arguments]
+    done = subprocess.run(
+        command, cwd=ROOT, env=os.environ | hub.env, capture_output=True, text=True, timeout=120
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    return done.returncode, " ".join((done.stdout + done.stderr).split())
+
+
+def test_a_refused_pull_says_why_and_a_later_one_goes_on_from_there(hub, small):
+    pinned = hashlib.sha256((small / "model.safetensors").read_bytes()).hexdigest()
+    status, output = flm(hub, "pull", MODEL, pinned=pinned)
+    assert status == 1
+    assert all(words in output for words in ("model.safetensors", "403", "--model-dir"))
+    assert MODEL not in flm(hub, "list", "--quiet", "--filter", "installed")[1]
+
+    hub.refused.clear()
+    assert flm(hub, "pull", MODEL, pinned=pinned)[0] == 0
+    assert MODEL in flm(hub, "list", "--quiet", "--filter", "installed")[1]
+    assert hub.downloads.count("tokenizer.json") == 1
+
+
+def test_weights_that_are_not_the_pinned_ones_are_thrown_away(hub, tmp_path):
+    hub.refused.clear()
+    status, output = flm(hub, "pull", MODEL)
+    assert status == 1 and "SHA-256" in output
+    assert not list(tmp_path.rglob("model.safetensors"))
+
+
+def test_serving_a_refused_model_by_name_fails(hub):
+    with Server(MODEL, env=hub.env, ready=None) as server:
+        assert server.process.wait(60) != 0
+        assert "403" in server.log and "Traceback" not in server.log
+
+
+def test_a_plain_serve_explains_and_stays_up_with_the_toy(hub):
+    with Server(env=hub.env, ready="port") as server:
+        wait_until(lambda: "403" in server.log and "--model-dir" in server.log)
+        assert server.chat("Hello", model=TOY, max_tokens=1).ok
+        response = server.chat("Hello", model=MODEL)
+        assert response.status_code == 404 and "flm pull" in response.text

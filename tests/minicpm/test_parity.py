@@ -1,0 +1,67 @@
+"""In fp32 the plugin is transformers: ids, positions, greedy tokens and log-probabilities."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from flm_plugins.base.runtime import planner
+from flm_plugins.base.runtime.architecture import in_line
+from flm_plugins.minicpm_v47 import slicing
+from tests.oracle.cases import CASES
+from tests.oracle.compare import NO_CACHES, disagreements, load_model, logprob_gaps, speller
+from tests.oracle.stored import stored, summarise
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_stored_answers(fp32, small, case):
+    assert not disagreements(fp32, CASES[case], stored()[case], speller(small))
+
+
+@pytest.fixture(scope="module", params=["small", "small_published"])
+def live(request, store):
+    from tests.oracle.reference import Oracle
+
+    folder = request.getfixturevalue(request.param)
+    return Oracle(folder), load_model(folder, store, **NO_CACHES), speller(folder)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("case", CASES)
+def test_live_answers(live, case):
+    oracle, model, spell = live
+    assert not disagreements(model, CASES[case], summarise(oracle.answer(CASES[case])), spell)
+
+
+def swap_channels(patch):
+    cut = slicing.Slicing.cut
+    patch.setattr(slicing.Slicing, "cut", lambda self, pixels: cut(self, pixels[..., ::-1].copy()))
+
+
+def flatten_positions(patch):
+    def flat(*arguments, assemble=planner.assemble):
+        prompt = assemble(*arguments)
+        return replace(prompt, positions=in_line(len(prompt.ids)))
+
+    patch.setattr(planner, "assemble", flat)
+
+
+def resize_bilinearly(patch):
+    patch.setattr(slicing, "RESAMPLING", Image.Resampling.BILINEAR)
+
+
+@pytest.mark.parametrize("mistake", [swap_channels, flatten_positions, resize_bilinearly])
+@pytest.mark.parametrize("case", ["one frame", "sliced portrait, then small"])
+def test_a_mistake_is_noticed(fp32, small, monkeypatch, mistake, case):
+    mistake(monkeypatch)
+    assert "logprobs" in disagreements(fp32, CASES[case], stored()[case], speller(small))
+
+
+@pytest.mark.parametrize("precision", ["int8", "int8-block"])
+def test_eight_bits_stay_near(small, store, precision):
+    model, spell = load_model(small, store, precision), speller(small)
+    gaps = [
+        gap for name, case in CASES.items() for gap in logprob_gaps(model, case, stored()[name], spell)[0]
+    ]
+    assert 0.005 < np.median(gaps) < 0.4

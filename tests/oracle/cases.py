@@ -1,0 +1,54 @@
+"""The conversations on which the plugin must agree with transformers."""
+
+import numpy as np
+
+from flm_plugins.base import Message, Picture, Request, Sampling, Tool, ToolCall
+
+GREEDY = Sampling(temperature=0, ignore_eos=True)
+
+
+def picture(seed, height=224, width=398, max_slices=1):
+    """Blocks of colour under fine noise, so that both the layout and the resampling filter matter."""
+    rng = np.random.default_rng(seed)
+    blocks = rng.integers(0, 176, (height // 32 + 1, width // 32 + 1, 3)).repeat(32, 0).repeat(32, 1)
+    pixels = blocks[:height, :width] + rng.integers(0, 80, (height, width, 3))
+    return Picture(pixels.astype(np.uint8), max_slices)
+
+
+def user(*parts):
+    return Message("user", parts)
+
+
+def assistant(text, **fields):
+    return Message("assistant", (text,), **fields)
+
+
+def ask(*messages, **fields):
+    return Request(messages, **{"max_tokens": 8, "sampling": GREEDY, "top_logprobs": 20, **fields})
+
+
+CASES = {
+    "text": ask(user("Où est la gare? 车站在哪里 🙂")),
+    "long text": ask(user(" ".join(f"{n} is {n * n:x}." for n in range(90)))),
+    "one frame": ask(user(picture(0), "Describe the video.")),
+    "many frames": ask(user(*map(picture, range(12)), "Describe the video.")),
+    "portrait": ask(user(picture(1, 398, 224), "What is this?")),
+    "sliced": ask(user(picture(2, 720, 1280, 9), "Describe this image.")),
+    "sliced portrait, then small": ask(user(picture(3, 900, 500, 4), picture(4, 30, 41, 4))),
+    "interleaved": ask(user("Before:", picture(5), "After:", picture(6, 300, 300), "What changed?")),
+    "several turns": ask(
+        Message("system", ("Be brief.",)),
+        user(picture(7), "What is this?"),
+        assistant("A wall.", reasoning="It has bricks."),
+        user("And this?", picture(8, 240, 320)),
+        assistant("A floor."),
+        user("Which is darker?"),
+    ),
+    "thinking": ask(user(picture(9), "Why?"), thinking=True),
+    "after a tool call": ask(
+        user("Zoom in."),
+        assistant("", reasoning="Twice will do.", tool_calls=(ToolCall("zoom", {"by": 2, "at": [3, "é"]}),)),
+        Message("tool", ("Done.",)),
+        tools=(Tool("zoom", "Zoom <in>.", {"type": "object", "properties": {"by": {"type": "integer"}}}),),
+    ),
+}
