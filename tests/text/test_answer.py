@@ -67,6 +67,14 @@ def test_babble_fits_the_schema_and_ends(chat, seed):
     jsonschema.validate(json.loads(result.text), REVIEW)
 
 
+def test_a_number_cannot_go_on_for_ever_but_a_string_of_digits_can(chat):
+    result = run(chat, ask(json_schema={"type": "number", "minimum": 0, "maximum": 1}), "0." + "3" * 900)
+    assert (result.text, result.reason) == ("0." + "3" * 20, "stop")
+    serial = f'"{"3" * 40}"'
+    for schema in ({"type": "string"}, {"type": "string", "pattern": "^[0-9]{40}$"}):
+        assert run(chat, ask(json_schema=schema), serial).text == serial
+
+
 def test_allowed_lists_the_few_tokens_that_a_grammar_leaves(chat):
     assert chat.answer(ask(), [], 9).allowed is None
     allowed = chat.answer(ask(json_schema=FLAG), [], 9).allowed

@@ -15,6 +15,8 @@ from .sampling import Ids
 from .vocabulary import Vocabulary
 
 _LIMITS = LLParserLimits(verbose_errors=False)
+_MAX_DIGITS = 20
+"""In a row, in a number. JSON sets no limit, and a small model may write 0.0000 until its tokens run out."""
 
 
 def json_rule(schema: Mapping[str, Any], *, lenient: bool = False) -> str:
@@ -33,9 +35,11 @@ def json_rule(schema: Mapping[str, Any], *, lenient: bool = False) -> str:
 class Grammar:
     """One answer's place in its grammar."""
 
-    def __init__(self, tokenizer: LLTokenizer, lark: str, param: str) -> None:
+    def __init__(self, tokenizer: LLTokenizer, vocabulary: Vocabulary, lark: str, param: str) -> None:
         self._matcher = LLMatcher(tokenizer, LLMatcher.grammar_from_lark(lark), log_level=0, limits=_LIMITS)
+        self._vocabulary = vocabulary
         self._param = param
+        self._digits = 0
         self._allowed: Ids | None = None
         self.allowed()  # Some faults of a schema only show in its first mask.
 
@@ -45,10 +49,14 @@ class Grammar:
             bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
             self._check()
             self._allowed = np.flatnonzero(np.unpackbits(bits, bitorder="little").view(np.bool_))
+            if self._digits >= _MAX_DIGITS:
+                self._allowed = self._ending_a_number(self._allowed)
         return self._allowed
 
     def advance(self, token: int) -> None:
         self._allowed = None
+        spelled = self._vocabulary.spell(token)
+        self._digits = self._digits + len(spelled) if spelled.isdigit() else 0
         self._matcher.consume_token(token)
         self._check()
 
@@ -56,6 +64,13 @@ class Grammar:
     def complete(self) -> bool:
         """Nothing more can follow."""
         return self._matcher.is_stopped()
+
+    def _ending_a_number(self, allowed: Ids) -> Ids:
+        """Leave out the digits, unless the grammar needs more of them, or this is text, where a z fits."""
+        if self._vocabulary.plain("z")[0] in allowed:
+            return allowed
+        others = allowed[[not self._vocabulary.spell(token).isdigit() for token in allowed.tolist()]]
+        return others if len(others) else allowed
 
     def _check(self) -> None:
         if self._matcher.is_error():
@@ -91,7 +106,7 @@ class Grammars:
             return None
         # Models put a space or a blank line after the assistant's header and after their thinking.
         lark = [f"start: GAP? ({' | '.join(choices)})", r"GAP: /[ \n]{1,2}/", *rules]
-        return Grammar(self._tables(), "\n".join(lark), params[0])
+        return Grammar(self._tables(), self._vocabulary, "\n".join(lark), params[0])
 
     def _call_rules(self, tools: Sequence[Tool]) -> str:
         form, controls = self._tool_format, self._vocabulary.controls
