@@ -6,6 +6,13 @@ import pytest
 
 from flm_plugins.base import Capabilities, Finish, Model, Options, Token
 from flm_plugins.base.testing import ModelContract
+from flm_plugins.minicpm_v47 import Toy
+
+
+class TestToy(ModelContract):
+    """MiniCPM-V's plugin. SmolVLM's runs with its other tests of real weights."""
+
+    model_class = Toy
 
 
 class Faulty(Model):

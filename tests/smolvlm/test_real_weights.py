@@ -1,0 +1,132 @@
+"""SmolVLM's published weights on photographs, through gunicorn and the `openai` client."""
+
+import json
+from pathlib import Path
+
+import jsonschema
+import numpy as np
+import openai
+import pytest
+from PIL import Image
+
+from flm_plugins.base import Options
+from flm_plugins.base.testing import ModelContract
+from flm_plugins.smolvlm import SmolVlm
+from tests.support import Server, image_part, raw_part, text_part
+from tests.text.schemas import REVIEW
+from tools.photographs import photograph
+
+pytestmark = pytest.mark.full
+
+NAME = SmolVlm.name
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    return tmp_path_factory.mktemp("smolvlm-store")
+
+
+def serve(weights, store, **env):
+    env = {"FLM_MODEL": NAME, "FLM_MODEL_DIR": weights, "FLM_MODEL_PATH": store, **env}
+    return Server(gunicorn=True, env=env, timeout=600)
+
+
+def ask(server, content, **fields):
+    with openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0) as client:
+        messages = [{"role": "user", "content": content}]
+        return client.chat.completions.create(model=NAME, messages=messages, **fields)
+
+
+class TestFp32:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def server(cls, weights, store):
+        with serve(weights, store, FLM_PRECISION="fp32") as server:
+            yield server
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def oracle(cls, weights):
+        import torch
+        from transformers import AutoProcessor, Idefics3ForConditionalGeneration
+
+        model = Idefics3ForConditionalGeneration.from_pretrained(weights, dtype=torch.float32)
+        return AutoProcessor.from_pretrained(weights, backend="pil"), model
+
+    @pytest.mark.parametrize(
+        ("names", "rows", "detail"),
+        [
+            (["chelsea.png"], None, "low"),
+            (["astronaut.png", "coffee.png"], None, "low"),
+            (["motorcycle_left.png"], slice(150, 400), "high"),  # Two rows of tiles, and not three.
+            ([], None, "low"),
+        ],
+    )
+    def test_greedy_answers_equal_those_of_transformers(self, server, oracle, names, rows, detail):
+        processor, model = oracle
+        pictures = [photograph(name)[rows or slice(None)] for name in names]
+        question = text_part("Describe what you see in detail.")
+        turn = {"role": "user", "content": [*({"type": "image"} for _ in pictures), question]}
+        inputs = processor(
+            text=processor.apply_chat_template([turn], add_generation_prompt=True),
+            images=[Image.fromarray(pixels) for pixels in pictures] or None,
+            do_image_splitting=detail == "high",
+            return_tensors="pt",
+        )
+        output = model.generate(
+            **inputs, max_new_tokens=24, do_sample=False, output_logits=True, return_dict_in_generate=True
+        )
+        prompt_tokens = inputs["input_ids"].shape[1]
+
+        parts = [image_part(pixels, detail=detail) for pixels in pictures]
+        reply = ask(server, [*parts, question], max_tokens=24, temperature=0, logprobs=True)
+
+        assert reply.usage.prompt_tokens == prompt_tokens
+        expected = processor.decode(output.sequences[0, prompt_tokens:], skip_special_tokens=True)
+        assert reply.choices[0].message.content == expected.lstrip()
+        found = [entry.logprob for entry in reply.choices[0].logprobs.content]
+        best = [float(logits.log_softmax(-1).max()) for logits in output.logits]
+        np.testing.assert_allclose(found, best[: len(found)], atol=0.005)
+
+
+class TestDefaultPrecision:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def server(cls, weights, store):
+        with serve(weights, store) as server:
+            yield server
+
+    def test_auto_keeps_the_fastest_scheme(self, server):
+        precision = server.get("/health").json()["models"][NAME]["precision"]
+        assert (precision["tower"], precision["decoder"]) == ("int8", "int8")
+
+    def test_it_says_cat_of_a_cat(self, server):
+        content = [image_part(photograph("chelsea.png")), text_part("What animal is this?")]
+        assert "cat" in ask(server, content, temperature=0, max_tokens=16).choices[0].message.content.lower()
+
+    def test_raw_frames_are_refused(self, server):
+        with pytest.raises(openai.BadRequestError, match="minicpm"):
+            ask(server, [raw_part(np.zeros((1, 8, 8, 3), np.uint8))])
+
+    def test_fifty_sampled_answers_fit_a_schema(self, server):
+        names = ["astronaut.png", "camera.png", "chelsea.png", "motorcycle_left.png", "rocket.jpg"]
+        form = {"type": "json_schema", "json_schema": {"name": "review", "strict": True, "schema": REVIEW}}
+        answers = set()
+        for seed in range(50):
+            picture = image_part(photograph(names[seed // 10]), "JPEG", detail="low")
+            content = [text_part("Review this camera frame as JSON."), picture]
+            reply = ask(server, content, response_format=form, temperature=1, seed=seed, max_tokens=300)
+            text = reply.choices[0].message.content
+            assert reply.choices[0].finish_reason == "stop", text
+            jsonschema.validate(json.loads(text), REVIEW)
+            answers.add(text)
+        assert len(answers) > 40
+
+
+class TestContract(ModelContract):
+    model_class = SmolVlm
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def options(cls, weights, store):
+        return Options(store=store, model_dir=Path(weights))
