@@ -1,5 +1,6 @@
 """Running the decoder: its weights, and what it remembers of one sequence of tokens."""
 
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -37,6 +38,9 @@ class Snapshot:
 
 
 class Decoder:
+    most_rows = sys.maxsize
+    """That one run of the session may be given."""
+
     def __init__(self, description: Llama, checkpoint: Checkpoint, session: Session) -> None:
         self.description = description
         self.session = session
@@ -83,6 +87,9 @@ class Memory:
 
     def feed(self, embeddings: Floats, positions: Positions) -> Floats:
         """Append tokens, and return their outputs, (tokens, width)."""
+        if len(embeddings) > (most := self._decoder.most_rows):
+            cuts = [slice(start, start + most) for start in range(0, len(embeddings), most)]
+            return np.concatenate([self.feed(embeddings[cut], positions[cut]) for cut in cuts])
         angles = self._decoder.description.angles(positions)
         length = self.length + len(embeddings)
         outputs = np.empty_like(embeddings[None])

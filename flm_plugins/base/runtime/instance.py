@@ -91,8 +91,6 @@ class Instance:
     def parts(self, report: Report) -> Parts:
         return Parts(self._checkpoint, self._architecture, self._home, self._options, report)
 
-    _parts = parts
-
 
 def _silently(label: str, done: int, total: int) -> None:
     pass

@@ -7,13 +7,15 @@ from ..checkpoint import Checkpoint, Floats
 from ..decoder import Decoder
 from ..graphs import Llama
 from ..sessions import Session
+from .targets import Target
 
 
 class GpuDecoder(Decoder):
-    def __init__(self, description: Llama, checkpoint: Checkpoint, session: Session, device: str) -> None:
-        """`device` is `cuda` or `webgpu`."""
+    def __init__(self, description: Llama, checkpoint: Checkpoint, session: Session, target: Target) -> None:
         super().__init__(description, checkpoint, session)
-        self._device = device
+        self._device = target.provider.short_name
+        if target.emulated:  # From 32 rows, WebGPU uses an attention shader that software drivers get wrong.
+            self.most_rows = 31
         # The buffers of a node that the GPU left to the CPU belong with that node.
         inputs = zip(session.get_inputs(), session.get_input_memory_infos(), strict=True)
         self._device_ids = {spec.name: memory.device_id for spec, memory in inputs if memory.name != "Cpu"}

@@ -49,7 +49,7 @@ def open_on(target: Target, path: Path, options: ort.SessionOptions) -> Session:
                 ort.preload_dlls()  # Finds the CUDA and cuDNN that pip installed.
         session = Session(path, options, providers, enable_fallback=False)
     except Exception as error:  # ONNX Runtime's errors have no closer base class.
-        raise ModelError(f"{name} refused the graph: {error}") from error
+        raise ModelError(f"{name} did not open the graph: {str(error).strip()}") from error
     if name not in session.get_providers():
         raise ModelError(f"{name} did not start. To get it: {target.provider.install}.")
     return session

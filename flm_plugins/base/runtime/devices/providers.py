@@ -10,7 +10,7 @@ class Provider:
     name: str
     """As ONNX Runtime spells it."""
     kind: Literal["npu", "gpu"]
-    """An NPU takes the tower, with static shapes. A GPU takes the fp32 tower and decoder."""
+    """An NPU takes the tower. A GPU takes the decoder too."""
     install: str
     plugin: str | None = None
     """The module that has its library. Without one, it is part of a special build of ONNX Runtime."""
@@ -26,8 +26,8 @@ class Provider:
     opset: int = 20
     whole: bool = False
     """Whether it must take every node: ONNX Runtime is then forbidden to fall back to the CPU."""
-    own_cache: bool = False
-    """Whether it keeps compiled graphs under the option `cache_dir`, rather than as EPContext models."""
+    cache: Literal["context", "cache_dir"] | None = None
+    """How it keeps a compiled graph: as an EPContext model, or by itself under the option of that name."""
 
     @property
     def short_name(self) -> str:
@@ -43,7 +43,7 @@ PROVIDERS = (
         options={"cache_key": "tower", "enable_cache_file_io_in_mem": "0"},
         reserved=("cache_dir",),
         opset=17,
-        own_cache=True,
+        cache="cache_dir",
     ),
     # https://github.com/onnxruntime/onnxruntime-qnn/blob/main/docs/execution_providers/QNN-ExecutionProvider.md
     Provider(
@@ -55,6 +55,7 @@ PROVIDERS = (
         reserved=("backend_type", "backend_path"),
         emulator={"soc_model": "60"},  # Snapdragon X Elite. With no chip named, the compiler fails.
         whole=True,
+        cache="context",
     ),
     # https://pypi.org/project/onnxruntime-ep-openvino/
     Provider(
@@ -65,6 +66,7 @@ PROVIDERS = (
         metadata={"ov_device": "NPU"},
         reserved=("device_type",),
         whole=True,
+        cache="context",
     ),
     # https://onnxruntime.ai/docs/execution-providers/CUDA-ExecutionProvider.html
     Provider(

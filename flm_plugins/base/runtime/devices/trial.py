@@ -78,13 +78,13 @@ def forget_trials(parts: Parts) -> None:
 
 def _run(parts: Parts, planner: Planner, choice: Choice, accelerator: Accelerator) -> Trial:
     """`choice` is how the model would run on the CPU."""
-    held = parts.converted()
+    kept = parts.converted() | set(choice.graphs())
     try:
-        return _measure(parts, planner, choice, accelerator)
+        trial = _measure(parts, planner, choice, accelerator)
     except Exception as error:  # ONNX Runtime's errors have no closer base class.
-        return Trial(failure=str(error))
-    finally:
-        parts.keep_only(held | {*choice.graphs(), *accelerator.schemes.items()})
+        trial = Trial(failure=str(error))
+    parts.keep_only(kept if trial.objection else kept | accelerator.graphs())
+    return trial
 
 
 def _measure(parts: Parts, planner: Planner, choice: Choice, accelerator: Accelerator) -> Trial:

@@ -1,4 +1,4 @@
-"""The tower as NPU compilers want it: standard operators, and shapes that are known when it is compiled.
+"""The tower as accelerators want it: standard operators, and shapes that are known when it is compiled.
 
 A view is padded to a fixed number of patches. The padding fills whole windows and merges, and the input
 `mask` hides it from attention over all rows, so it never reaches a real row.

@@ -1,0 +1,129 @@
+"""Which device is used, and what is said about it."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from flm_plugins.base import ModelError
+from flm_plugins.base.runtime.devices import targets
+from flm_plugins.base.runtime.devices.padded_tower import PaddedTower
+from flm_plugins.base.runtime.devices.providers import PROVIDERS, Provider
+from flm_plugins.base.runtime.devices.trial import Trial
+from tests.cli.command import flm
+from tests.devices.stand_in import GPU, IDLE, NPU, loaded, name_colours, prepare, toy
+from tests.support import TOY, free_port
+
+
+@pytest.fixture(scope="module")
+def prepared_store(tmp_path_factory):
+    store = tmp_path_factory.mktemp("prepared")
+    prepare(toy(store, device="cpu"))
+    return store
+
+
+@pytest.fixture
+def store(prepared_store, tmp_path):
+    return shutil.copytree(prepared_store, tmp_path / "store")
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Sets the providers that the machine has, and how fast they are against its CPU."""
+
+    def equip(*providers, speedup=2.0):
+        monkeypatch.setattr(targets, "PROVIDERS", providers)
+        monkeypatch.setattr(Trial, "speedup", speedup)
+
+    return equip
+
+
+def kinds(model):
+    return {part: where["kind"] for part, where in model.status()["placement"].items()}
+
+
+@pytest.mark.parametrize(("provider", "decoder"), [(NPU, "cpu"), (GPU, "gpu")])
+def test_auto_takes_a_device_that_is_right_and_faster(store, machine, provider, decoder):
+    machine(provider)
+    model = loaded(store)
+    assert kinds(model) == {"tower": provider.kind, "decoder": decoder, "head": "cpu"}
+    assert model.status()["placement"]["tower"]["nodes"] > 50
+    assert name_colours(model, "green red") == "green red"
+    assert prepare(toy(store)) == "", "a second start converts, compiles and measures nothing"
+
+
+def test_auto_leaves_a_slower_device_and_asking_for_it_does_not(store, machine):
+    machine(NPU, speedup=0.9)
+    model = loaded(store)
+    assert kinds(model)["tower"] == "cpu"
+    assert "only 0.9 times as fast" in model.status()["device"]["passed_over"]
+    assert kinds(loaded(store, device="npu"))["tower"] == "npu"
+
+
+@pytest.mark.parametrize("options", [{"device": "cpu"}, {"precision": "fp32"}])
+def test_the_cpu_or_a_named_precision_looks_at_no_accelerator(store, machine, options):
+    machine(NPU)
+    model = loaded(store, **options)
+    assert set(kinds(model).values()) == {"cpu"} and "device" not in model.status()
+
+
+@pytest.mark.parametrize(("factor", "why"), [(-1, "strays from fp32"), (np.nan, "not finite")])
+def test_a_device_with_wrong_results_is_never_used(store, machine, monkeypatch, factor, why):
+    machine(NPU)
+    encode = PaddedTower.encode
+    with monkeypatch.context() as broken:
+        broken.setattr(PaddedTower, "encode", lambda *given: [rows * factor for rows in encode(*given)])
+        model = loaded(store)
+        assert kinds(model)["tower"] == "cpu" and why in model.status()["device"]["passed_over"]
+        with pytest.raises(ModelError, match=why):
+            loaded(store, device="npu")
+    assert kinds(loaded(store))["tower"] == "cpu", "the verdict is stored"
+    assert toy(store).check(lambda *_: None).passed
+    assert kinds(loaded(store))["tower"] == "npu", "a check replaces it"
+
+
+def test_a_device_that_takes_no_node_is_never_used(store, machine):
+    machine(IDLE)
+    with pytest.raises(ModelError, match=r"took none of the graph's \d+ nodes.*buy another"):
+        loaded(store, device="npu")
+    assert kinds(loaded(store))["tower"] == "cpu"
+
+
+def test_other_options_compile_again(store, machine):
+    machine(NPU)
+    assert "Compiling" in prepare(toy(store, device="npu"))
+    assert "Compiling" in prepare(toy(store, device="npu", provider_options={"level": "3"}))
+    assert "Compiling" not in prepare(toy(store, device=" NPU", provider_options={"level": "3"}))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"device": "tpu"}, "no device 'tpu'"),
+        ({"device": "gpu"}, "absent: pip install absent"),
+        ({"device": "AbsentExecutionProvider"}, "absent: pip install absent"),
+        ({"provider_options": {"a": "b"}}, "needs a --device"),
+        ({"device": "npu", "provider_options": {"cache_dir": "."}}, "cache_dir .* cannot be changed"),
+    ],
+)
+def test_a_wish_that_cannot_be_met_is_refused_before_any_work(tmp_path, machine, options, message):
+    machine(
+        NPU,
+        Provider(name="AbsentExecutionProvider", kind="gpu", install="pip install absent", plugin="absent"),
+    )
+    with pytest.raises(ModelError, match=message):
+        prepare(toy(tmp_path, **options))
+    assert not list(tmp_path.rglob("*.onnx"))
+
+
+def test_a_missing_device_stops_the_server_with_what_to_install():
+    done = flm("serve", TOY, "--device", "vitisai", "--port", free_port(), code=3)
+    assert "Ryzen AI Software" in done.stderr
+
+
+def test_the_listing_has_the_cpu_and_every_provider():
+    cpu, *others = json.loads(flm("devices", "--json").stdout)["devices"]
+    assert cpu["kind"] == "cpu" and cpu["present"]
+    assert [row["provider"] for row in others] == [provider.name for provider in PROVIDERS]
+    assert all(row["note"] for row in others)
