@@ -1,0 +1,1 @@
+"""Timings of this server and its peers, on Linux. See `python -m benchmarks --help`."""
