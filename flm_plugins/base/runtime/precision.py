@@ -45,7 +45,7 @@ class Choice:
     def facts(self) -> dict[str, object]:
         facts: dict[str, object] = {part: scheme for part, scheme in self.graphs() if part != "head"}
         if self.agreement:
-            facts["mean_kl"] = round(self.agreement.mean_kl, 5)
+            facts["mean_kl"] = abs(round(self.agreement.mean_kl, 5))
             facts["bound"] = BOUND
             facts["same_top_token"] = round(self.agreement.same_top_token, 3)
             facts["tokens_compared"] = self.agreement.tokens

@@ -103,7 +103,9 @@ class Accelerator:
         return folder
 
     def _caching_in(self, folder: Path) -> Target:
-        return replace(self.target, options={**self.target.options, "cache_dir": str(folder.resolve())})
+        cache = folder.resolve() / "cache"  # The vendor's files may be read-only, and are not ours to flush.
+        cache.mkdir(exist_ok=True)
+        return replace(self.target, options={**self.target.options, "cache_dir": str(cache)})
 
     def _bucket_options(self, bucket: int) -> ort.SessionOptions:
         options = session_options(self._parts.threads)

@@ -11,7 +11,7 @@ from ..sessions import Session
 from ..tower import Tower
 
 FIRST_BUCKET = 1152
-"""Patches. It holds every view of a picture up to about seven times as wide as high, or the reverse."""
+"""Patches. It holds every view of a picture up to six times as wide as high, or the reverse."""
 
 
 def bucket_for(patches: int) -> int:

@@ -64,9 +64,9 @@ PROVIDERS = (
         install="pip install onnxruntime-ep-openvino, and install Intel's NPU driver",
         plugin="onnxruntime_ep_openvino",
         metadata={"ov_device": "NPU"},
-        reserved=("device_type",),
+        reserved=("device_type", "cache_dir"),
         whole=True,
-        cache="context",
+        cache="cache_dir",
     ),
     # https://onnxruntime.ai/docs/execution-providers/CUDA-ExecutionProvider.html
     Provider(

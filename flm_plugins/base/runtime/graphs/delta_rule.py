@@ -67,7 +67,7 @@ def _one_token(name: str) -> ir.Graph:
 def has_linear_attention() -> bool:
     """Whether the installed runtime has the fused operator. The builds in vendors' kits are often too old."""
     x, y = (ir.val(name, ir.DataType.FLOAT, (1, 1, 1)) for name in "xy")
-    attributes = {"q_num_heads": 1, "kv_num_heads": 1, "update_rule": "linear"}
+    attributes: dict[str, int | str] = {"q_num_heads": 1, "kv_num_heads": 1, "update_rule": "linear"}
     node = ir.node(
         "LinearAttention", [x] * 3, attributes, domain="com.microsoft", outputs=[y, ir.val("state")]
     )
