@@ -7,9 +7,9 @@ const PAUSE_MS = 400; // A count uploads the frames, so it waits for a pause in 
 
 let timer, counting;
 
-export function cancelCount() {
-  clearTimeout(timer);
-  counting?.abort();
+export function hideCost() {
+  cancelCount();
+  say("");
 }
 
 export function showCost(makeRequest, limit) {
@@ -19,15 +19,20 @@ export function showCost(makeRequest, limit) {
     try {
       const tokens = await countTokens(makeRequest(), signal);
       Object.assign(byId("cost-meter"), { max: limit, value: tokens });
-      say(`${number(tokens)} of ${number(limit)} tokens`, false);
+      say(`${number(tokens)} of ${number(limit)} tokens`);
     } catch (error) {
-      if (!signal.aborted) say(error.message, true);
+      if (!signal.aborted) say(error.message, { refused: true });
     }
   }, PAUSE_MS);
 }
 
-function say(text, refused) {
+function cancelCount() {
+  clearTimeout(timer);
+  counting?.abort();
+}
+
+function say(text, { refused = false } = {}) {
   byId("cost").textContent = text;
   byId("cost").classList.toggle("error", refused);
-  byId("cost-meter").hidden = refused;
+  byId("cost-meter").hidden = refused || !text;
 }

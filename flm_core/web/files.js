@@ -6,7 +6,7 @@ import { element, number } from "./page.js";
 /** Yields at most `most` frames, in the order of the files. Videos share the room that pictures leave. */
 export async function* framesOf(files, { fps, most, side }) {
   if (files.length > most) {
-    throw new Error(`These are ${files.length} files, and “Most frames” is ${most}. Raise it, or choose fewer.`);
+    throw new Error(`These are ${files.length} files, and “Max frames” is ${most}. Raise it, or choose fewer.`);
   }
   const videos = files.filter(isVideo).length;
   const share = Math.floor((most - files.length) / videos) + 1;

@@ -3,7 +3,7 @@
 import { Clip } from "./clip.js";
 import { Connection } from "./connection.js";
 import { Conversation } from "./conversation.js";
-import { cancelCount, showCost } from "./cost.js";
+import { hideCost, showCost } from "./cost.js";
 import { byId } from "./page.js";
 import { copyAsCurl, copyAsPython } from "./snippets.js";
 
@@ -34,7 +34,7 @@ function refresh() {
   byId("clip-format").textContent = model?.capabilities.raw_frames ? "Sent as raw RGB" : "Sent as PNG";
   byId("clip-format").hidden = !model || !clip.frames.length;
   if (ready && !conversation.busy) showCost(request, model.max_model_len);
-  else cancelCount();
+  else hideCost();
 }
 
 async function ask() {

@@ -29,7 +29,7 @@ export class Turn {
       this.#part("progress").hidden = true;
       this.#setFacts([]);
     }
-    if (usage) this.#end([...factsOf(usage), ...(choice.finish_reason === "length" ? [fact("Cut at the token limit")] : [])]);
+    if (usage) this.#end(factsOf(usage, choice.finish_reason));
     if (following) log.scrollTop = log.scrollHeight;
   }
 
@@ -63,11 +63,13 @@ export class Turn {
 
 const fact = (textContent, className = "") => element("li", { textContent, className });
 
-function* factsOf(usage) {
+function* factsOf(usage, ending) {
+  if (ending === "length") yield fact("Cut at the token limit");
+  if (ending === "cancel") yield fact("Cancelled");
   const { cached_tokens: cached, views_cached: views } = usage.prompt_tokens_details;
   const prompt = count(usage.prompt_tokens, "prompt token");
   yield cached ? fact(`${number(cached)} of ${prompt} from the cache`, "saved") : fact(prompt);
   if (views) yield fact(`${count(views, "view")} already encoded`);
   yield fact(`First token in ${number(usage.prefill_duration_ttft, 2)} s`);
-  if (usage.decoding_speed_tps) yield fact(`${number(usage.decoding_speed_tps)} tokens/s`);
+  if (usage.decoding_speed_tps) yield fact(`${number(usage.decoding_speed_tps, 1)} tokens/s`);
 }

@@ -137,3 +137,15 @@ def test_the_copied_programs_send_what_the_page_sends(visit, request, tmp_path, 
     with playground.page.expect_download() as download:
         playground.page.get_by_role("link", name="Save ask.sh").click()
     assert download.value.path().read_bytes() == (tmp_path / "copied").read_bytes()
+
+
+def test_the_page_waits_for_a_model_that_is_being_fetched(visit, tmp_path):
+    variables = {"SCRIPTED_DOWNLOAD": tmp_path / "done"}
+    with Server("absent:1", plugins=["scripted"], env=variables, ready="port") as server:
+        playground = visit(server)
+        expect(playground.page.get_by_text("Preparing absent:1")).to_be_visible()
+        (tmp_path / "done").touch()
+        assert playground.ask(script(say=["here"])) == "here"
+    playground.begin("Still there?")
+    expect(playground.page.get_by_role("alert")).to_have_text("The server cannot be reached.")
+    expect(playground.question).to_have_value("Still there?")

@@ -53,7 +53,7 @@ def test_sampling_of_a_recording_with_no_length_in_its_header(scripted, tmp_path
     expect(scripted.frames).to_have_count(4)
     scripted.set("Frames per second", 2)
     expect(scripted.frames).to_have_count(8)
-    scripted.set("Most frames", 2)
+    scripted.set("Max frames", 2)
     expect(scripted.frames).to_have_text(["1 s", "2.8 s"])  # It ends where its last frame begins, at 3.8 s.
     expect(scripted.cost).to_have_text("156 of 32,768 tokens")
 
@@ -107,7 +107,7 @@ def test_a_file_that_cannot_be_decoded_is_named(scripted, kind):
 
 def test_the_camera_keeps_its_latest_frames_and_goes_off_with_the_question(scripted):
     scripted.set("Frames per second", 10)
-    scripted.set("Most frames", 3)
+    scripted.set("Max frames", 3)
     scripted.button("Use camera").click()
     expect(scripted.frames).to_have_count(3)
     expect(scripted.frames.first).not_to_have_text("0 s")
