@@ -12,33 +12,37 @@ from .program import Program
 
 pytestmark = pytest.mark.full
 
+REQUIREMENTS = ROOT / "requirements.txt"
+
 
 def uv(*arguments):
     subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], check=True)
 
 
-def wheel(folder):
+def wheel(environment, *options):
     """Built from the sdist, so a file that either one lacks is missed."""
-    uv("build", ROOT, "--python", sys.executable, "--out-dir", folder / "dist")
-    return [*folder.glob("dist/*.whl")]
+    dist = environment.with_name("dist")
+    uv("build", ROOT, "--python", sys.executable, "--out-dir", dist)
+    uv("pip", "install", "--python", environment, *dist.glob("*.whl"), *options)
 
 
-def git_url(_):
-    """The last commit, not the working tree."""
-    return [f"git+{ROOT.as_uri()}"]
+def git_url(environment):
+    """The last commit, not the working tree. By pip, since uv cannot fetch from a shallow clone."""
+    uv("pip", "install", "--python", environment, "--requirements", REQUIREMENTS)  # Only to save time.
+    pip = [sys.executable, "-m", "pip", "--python", environment]
+    subprocess.run([*pip, "install", "--quiet", f"git+{ROOT.as_uri()}"], check=True)
 
 
-def oldest_requirements(folder):
+def oldest_requirements(environment):
     """The oldest that have a wheel for this Python."""
-    oldest = ["--resolution", "lowest-direct", "--only-binary", ":all:"]
-    return [*wheel(folder), "--requirements", ROOT / "requirements.txt", *oldest]
+    wheel(environment, "--requirements", REQUIREMENTS, "--resolution=lowest-direct", "--only-binary=:all:")
 
 
-@pytest.mark.parametrize("source", [wheel, git_url, oldest_requirements])
-def test_an_install_serves_the_toy_and_the_page(source, tmp_path):
+@pytest.mark.parametrize("install", [wheel, git_url, oldest_requirements])
+def test_an_install_serves_the_toy_and_the_page(install, tmp_path):
     environment = tmp_path / "environment"
     uv("venv", "--python", sys.executable, environment)
-    uv("pip", "install", "--python", environment, *source(tmp_path))
+    install(environment)
 
     frames = np.full((2, 224, 398, 3), 30, np.uint8)
     frames[0, ..., 0] = frames[1, ..., 2] = 220
