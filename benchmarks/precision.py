@@ -57,6 +57,7 @@ def main(precisions: tuple[Precision, ...], tiled: bool, model_dir: Path | None)
         model.prepare(ignore)
         instance = model.instance()
         choice, parts = instance.prepare(ignore), instance.parts(ignore)
+        assert choice.tower
         first = probes is None
         probes = probes or Probes(instance.planner, requests, TOKENS)
         run = (

@@ -9,7 +9,7 @@ import openai
 import pytest
 from PIL import Image
 
-from flm_plugins.base import Options
+from flm_core.settings import Settings
 from flm_plugins.base.testing import ModelContract
 from flm_plugins.smolvlm import SmolVlm
 from tests.support import Server, image_part, raw_part, text_part
@@ -129,4 +129,5 @@ class TestContract(ModelContract):
     @pytest.fixture(scope="class")
     @classmethod
     def options(cls, weights, store):
-        return Options(store=store, model_dir=Path(weights))
+        """The servers' store, so that nothing is converted and measured twice."""
+        return Settings(model_path=store, model_dir=Path(weights)).model_options(named=True)
