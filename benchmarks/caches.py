@@ -28,7 +28,7 @@ class Reuse:
         self.results.add(f"{title}: first token", name, timing.first_token, "s", timing.prompt_tokens)
         self.results.add(f"{title}: share of the cold time", name, share, "%")
         if count_views:
-            self.results.add(f"{title}: encoded", name, self.server.views_encoded() - before, "views")
+            self.results.add(f"{title}: encoded", name, self.server.views_encoded() - before, "view(s)")
 
 
 def run(workspace: Workspace, results: Results, cases: tuple[str, ...], frames: int, repeats: int) -> None:

@@ -37,6 +37,7 @@ class Engine(ABC):
     name: ClassVar[str]
     setting: ClassVar[str]
     """For the report."""
+    answers_on_stdout = False
 
     def __init__(self, workspace: Workspace, model: str) -> None:
         self.workspace = workspace
@@ -55,9 +56,6 @@ class Engine(ABC):
     def ask(self, question: Question) -> Timing:
         """Decode greedily, past any stop token."""
 
-    def environment(self) -> dict[str, str]:
-        return os.environ | OFFLINE
-
     def __enter__(self) -> Self:
         command = self.set_up()
         started = time.perf_counter()
@@ -65,9 +63,9 @@ class Engine(ABC):
             self.process = subprocess.Popen(
                 command,
                 cwd=REPOSITORY,
-                env=self.environment(),
+                env=os.environ | OFFLINE,
                 stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
+                stdout=subprocess.PIPE if self.answers_on_stdout else log,
                 stderr=log,
                 text=True,
             )

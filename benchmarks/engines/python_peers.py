@@ -18,6 +18,8 @@ def transformers_venv(workspace: Workspace) -> Path:
 
 
 class PythonPeer(Engine):
+    answers_on_stdout = True
+
     def wait_until_ready(self) -> None:
         self._read()
 
