@@ -85,19 +85,15 @@ class Qwen35(Llama):
         return s.write(g.op("Mul", mixed, s.silu(gate)), w.dense("out_proj", values, self.width))
 
     def _convolve(self, s: Scheme, x: Value, kernel: Floats, index: int) -> Value:
-        """A causal convolution of each channel, as shifted products: the fused operator is far slower."""
+        """A causal convolution of each channel. The operators made for it are many times slower."""
         g, lag = s.graph, self._taps - 1
         name = f"state.{index}.convolution"
-        window = g.op("Concat", g.input(name, (1, lag, len(kernel))), x, axis=1)
-
-        def rows(start: int, stop: int) -> Value:
-            return g.op("Slice", window, np.array([start]), np.array([stop]), np.array([1]))
-
-        g.output(f"{name}.next", rows(-lag, np.iinfo(np.int64).max))
-        total = g.op("Mul", x, kernel[:, lag])
-        for tap in range(lag):
-            total = g.op("Add", total, g.op("Mul", rows(tap, tap - lag), kernel[:, tap]))
-        return total
+        rows = g.op("Concat", g.input(name, (1, lag, len(kernel))), x, axis=1)
+        g.output(f"{name}.next", g.op("Gather", rows, np.arange(-lag, 0), axis=1))
+        firsts = g.op("Range", np.int64(0), g.op("Squeeze", g.op("Shape", x, start=1, end=2)), np.int64(1))
+        indices = g.op("Add", g.reshape(firsts, -1, 1), np.arange(self._taps))
+        windows = g.op("Gather", rows, indices, axis=1)  # (1, tokens, taps, channels)
+        return g.op("ReduceSum", g.op("Mul", windows, kernel.T), np.array([2]), keepdims=0)
 
 
 def _norm_heads(s: Scheme, x: Value, norm: Norm, heads: int) -> Value:

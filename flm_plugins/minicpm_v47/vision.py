@@ -43,7 +43,8 @@ class MiniCpmVision(Vision):
             lay_out(number, self._slicing(picture), self._cell, markup, self.placeholder)
             for number, picture in enumerate(pictures)
         ]
-        if (tokens := sum(len(layout.ids) for layout in layouts)) > MAX_PICTURE_TOKENS:
+        tokens = sum(len(layout.ids) + 1 for layout in layouts)  # The template puts a newline after each.
+        if tokens > MAX_PICTURE_TOKENS:
             raise RequestError(
                 f"The {len(pictures)} pictures take {tokens} prompt tokens, and the limit is "
                 f"{MAX_PICTURE_TOKENS}. Send fewer frames, or allow fewer slices.",

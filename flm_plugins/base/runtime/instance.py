@@ -22,12 +22,10 @@ class Instance:
     def __init__(
         self, checkpoint: Checkpoint, architecture: Architecture, home: Path, options: Options
     ) -> None:
-        self._checkpoint, self._architecture, self._home, self._options = (
-            checkpoint,
-            architecture,
-            home,
-            options,
-        )
+        self._checkpoint = checkpoint
+        self._architecture = architecture
+        self._home = home
+        self._options = options
         self.context = min(options.ctx_len, architecture.decoder.max_positions)
         # A large tokenizer takes a second to read. It is read meanwhile, and whoever needs it waits.
         reader = ThreadPoolExecutor(1)
