@@ -13,10 +13,15 @@ from .slicing import Size, Slicing
 PLACEHOLDER = "<|image_pad|>"
 
 
-def lay_out(number: int, slicing: Slicing, cell: int, markup: Markup, placeholder: int) -> Layout:
-    """`number` counts the conversation's pictures from 0; a token stands for `cell` x `cell` pixels."""
-    ids = markup(f"<image_id>{number}</image_id>")
-    origin = len(ids)
+def numbered(number: int, canvas: Layout, markup: Markup) -> Layout:
+    """`number` counts the conversation's pictures from 0."""
+    label = markup(f"<image_id>{number}</image_id>")
+    return Layout(label + canvas.ids, np.concatenate([in_line(len(label)), len(label) + canvas.positions]))
+
+
+def lay_out_canvas(slicing: Slicing, cell: int, markup: Markup, placeholder: int) -> Layout:
+    """A token stands for `cell` x `cell` pixels."""
+    ids: list[int] = []
     places: list[Positions] = []
 
     def mark(marker: str, y: int, x: int) -> None:
@@ -45,4 +50,4 @@ def lay_out(number: int, slicing: Slicing, cell: int, markup: Markup, placeholde
             mark("<slice>", top, left)
             view(piece, top, left, piece)
             mark("</slice>", top + height - 1, left + width - 1)
-    return Layout(ids, np.concatenate([in_line(origin), origin + np.concatenate(places)]))
+    return Layout(ids, np.concatenate(places))

@@ -11,7 +11,7 @@ from flm_plugins.base.runtime.architecture import Layout, Markup, Pixels, Positi
 from flm_plugins.base.runtime.checkpoint import Config
 from flm_plugins.base.runtime.graphs import Scheme, Siglip, Value, Weights
 
-from .layout import lay_out
+from .layout import lay_out_canvas, numbered
 from .slicing import Slicing, plan_slicing
 
 MAX_PICTURE_TOKENS = 17_300
@@ -39,10 +39,9 @@ class MiniCpmVision(Vision):
         self._cell = self.tower.patch * math.prod(self.merges)
 
     def lay_out(self, pictures: Sequence[Picture], markup: Markup) -> list[Layout]:
-        layouts = [
-            lay_out(number, self._slicing(picture), self._cell, markup, self.placeholder)
-            for number, picture in enumerate(pictures)
-        ]
+        slicings = [self._slicing(picture) for picture in pictures]
+        canvases = {s: lay_out_canvas(s, self._cell, markup, self.placeholder) for s in set(slicings)}
+        layouts = [numbered(number, canvases[s], markup) for number, s in enumerate(slicings)]
         tokens = sum(len(layout.ids) + 1 for layout in layouts)  # The template puts a newline after each.
         if tokens > MAX_PICTURE_TOKENS:
             raise RequestError(

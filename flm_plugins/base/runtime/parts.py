@@ -19,7 +19,7 @@ from .sessions import Session, open_session
 from .store import building
 from .tower import Tower
 
-FORMAT = 3
+FORMAT = 4
 """Raise it when the graphs change: what was converted before is then rebuilt."""
 
 

@@ -16,6 +16,8 @@ from .. import Picture
 from .architecture import Layout, Markup, Positions, Vision, in_line
 
 LONGEST_CHUNK = 256
+SHORTEST_PREAMBLE = 8
+"""Less text than this before the first picture is just a turn's header, and not worth a pass of its own."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +84,7 @@ def assemble(
             layout, origin = next(layouts), following
             views += _views(piece, layout, vision.placeholder, len(ids))
             if not picture_cuts:
-                picture_cuts.append(len(ids))
+                picture_cuts.append(len(ids) if len(ids) >= SHORTEST_PREAMBLE else 0)
             ids += layout.ids
             picture_cuts.append(len(ids))
             positions.append(origin + layout.positions)

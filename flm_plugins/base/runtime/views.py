@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from .. import Picture
 from .architecture import Pixels, Vision
@@ -18,7 +19,7 @@ class ViewSupply:
         self._waiting = deque(views)
         self._tower = tower
         self._cache = cache
-        self._last_cut: tuple[Picture, list[Pixels]] | None = None
+        self._cuts: dict[Picture, list[Pixels]] = {}
         self.ready: dict[View, Floats] = {}
         self.encoded = self.cached = 0
 
@@ -27,7 +28,7 @@ class ViewSupply:
         assert self._tower, "only a model with a tower is sent pictures"
         while view not in self.ready:
             if misses := self._next_misses(view, self._tower.lanes):
-                found = self._tower.encode([self._pixels(miss, self._tower.vision) for miss in misses])
+                found = self._tower.encode(self._pixels(misses, self._tower.vision))
                 for miss, embeddings in zip(misses, found, strict=True):
                     self._cache.put(miss.key, embeddings)
                     self.ready[miss] = embeddings
@@ -48,8 +49,11 @@ class ViewSupply:
                 self.cached += 1
         return misses
 
-    def _pixels(self, view: View, vision: Vision) -> Pixels:
-        """A picture's slices come one after another, and share one resize."""
-        if self._last_cut is None or self._last_cut[0] is not view.picture:
-            self._last_cut = view.picture, vision.cut(view.picture)
-        return self._last_cut[1][view.index]
+    def _pixels(self, views: list[View], vision: Vision) -> list[Pixels]:
+        """Pictures are resized side by side. One's slices come in a row, and share its resizing."""
+        pictures = {view.picture for view in views}
+        new = [picture for picture in pictures if picture not in self._cuts]
+        with ThreadPoolExecutor() as threads:
+            self._cuts |= zip(new, threads.map(vision.cut, new), strict=True)
+        self._cuts = {picture: self._cuts[picture] for picture in pictures}
+        return [self._cuts[view.picture][view.index] for view in views]

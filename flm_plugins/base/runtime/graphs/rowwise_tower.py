@@ -5,7 +5,8 @@ largest value. Attention's two products are in int8 as well.
 """
 
 import math
-from functools import partial
+from functools import partial, reduce
+from operator import itemgetter
 
 import numpy as np
 
@@ -19,8 +20,8 @@ from .weights import Dense, Norm, pad
 
 _NORMED_STEP = np.float32(4.2 / 127)
 """A normalised row in a random basis is standard normal, whatever it held: 1 value in 37,000 is clipped."""
-_HEADS_AT_ONCE = 2
-"""Their scores stay in the processor's cache from the first product to the second."""
+_WIDEST_BAND = 2304
+"""An MLP's inner channels are taken a band at a time, so that they stay in the processor's cache."""
 
 
 class Int8Tower(Int8):
@@ -44,8 +45,17 @@ class Int8Tower(Int8):
         return [self.product(codes, _NORMED_STEP, layer) for layer in folded]
 
     def gelu_mlp(self, stream: Value, norm: Norm, up: Dense, down: Dense) -> Value:
-        widen = partial(pad, multiple=self.rotation_width)
-        return super().gelu_mlp(stream, norm, up.map_outputs(widen), down.map_inputs(widen))
+        count = math.ceil(up.outputs / _WIDEST_BAND)
+        widen = partial(pad, multiple=count * self.rotation_width)
+        up, down = up.map_outputs(widen), down.map_inputs(widen)
+        size = up.outputs // count
+        bands = [np.s_[..., start : start + size] for start in range(0, up.outputs, size)]
+        inner = self.read(stream, norm, *(up.map_outputs(itemgetter(band)) for band in bands))
+        parts = (
+            self.write(self.gelu(x), Dense(down.weight[band], down.bias if band is bands[0] else None))
+            for x, band in zip(inner, bands, strict=True)
+        )
+        return reduce(partial(self.graph.op, "Add"), parts)
 
     def self_attention(
         self, stream: Value, norm: Norm, q: Dense, k: Dense, v: Dense, out: Dense, heads: int, window: int = 0
@@ -72,13 +82,12 @@ class Int8Tower(Int8):
         k, k_step = self._round_heads(g.op("Sub", k, k_mean), heads, SIGNED_ZERO)
         v, v_step = self._round_heads(g.op("Sub", v, v_mean), heads, SIGNED_ZERO)
         k = g.op("Transpose", k, perm=(0, 2, 1))
-        columns = g.op("Shape", k, start=2)  # The operator wants a step for each.
-        score_steps = g.op("Expand", g.op("Mul", q_step, k_step), columns)
-        groups = heads // math.gcd(heads, _HEADS_AT_ONCE)
-        split = (g.ops(groups, "Split", x, axis=0, num_outputs=groups) for x in (q, k, v, score_steps))
+        score_steps = g.reshape(g.op("Mul", q_step, k_step), heads)
+        # Head by head, so that the scores stay in the processor's cache from one product to the next.
+        split = (g.ops(heads, "Split", x, axis=0, num_outputs=heads) for x in (q, k, v, score_steps))
         sums, weight_steps = [], []
-        for q, k, v, steps in zip(*split, strict=True):
-            scores = g.op("ms.MatMulIntegerToFloat", q, k, np.float32(depth**-0.5), steps, UNSIGNED_ZERO)
+        for q, k, v, step in zip(*split, strict=True):
+            scores = g.op("ms.MatMulIntegerToFloat", q, k, np.float32(depth**-0.5), step, UNSIGNED_ZERO)
             weights = g.op("Softmax", scores)
             weight_steps.append(g.op("Mul", g.op("ReduceMax", weights, np.array([-1])), np.float32(1 / 255)))
             codes = round_rows(g, weights, weight_steps[-1], None)
