@@ -12,13 +12,13 @@ import msgspec
 
 from flm_plugins.base import RequestError, Tool, ToolCall
 from flm_plugins.base.runtime.text import ToolFormat, json_rule
-
-Schema = Mapping[str, Any]
+from flm_plugins.base.runtime.text.references import Schema, keyword, resolve
 
 _MAX_GRAMMAR = 1 << 20
-"""Each parameter with a reference repeats its tool's definitions, so a small schema can grow a lot."""
+"""Each parameter with a reference repeats its tool's schema, so a small schema can grow a lot."""
 _END = "\n</parameter>\n"
 _PARAMETER = re.compile(rf"<parameter=(.*?)>\n(.*?){_END}", re.DOTALL)
+_POINTER = re.compile(r'"\$ref": "#(?=[/"])')
 _TYPE_NAMES = {
     str: "string",
     bool: "boolean",
@@ -59,25 +59,29 @@ def _quote(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def _field(schema: object, key: str, kind: type) -> Any:
-    """A keyword's value, or an empty one where a client's schema has none or nonsense."""
-    value = schema.get(key) if isinstance(schema, Mapping) else None
-    return value if isinstance(value, kind) else kind()
+def _arguments(tool: Tool) -> Schema:
+    """The schema of the object of arguments. Pydantic writes that of a recursive model as a reference."""
+    reference = keyword(tool.parameters, "$ref", str)
+    return resolve(tool.parameters, reference) if reference else tool.parameters
 
 
 def _parameters(tool: Tool) -> dict[str, Schema]:
-    """Each parameter's schema, with the definitions that it may refer to."""
-    shared = {key: tool.parameters[key] for key in ("$defs", "definitions") if key in tool.parameters}
-    properties = _field(tool.parameters, "properties", dict)
-    names = [*properties, *map(str, _field(tool.parameters, "required", list))]
-    schemas = {name: _field(properties, name, dict) for name in names}
-    return {name: shared | own if "$ref" in json.dumps(own) else own for name, own in schemas.items()}
+    """Each parameter's schema as a document of its own, which holds the tool's if it refers to any of it."""
+
+    def moved(schema: Schema) -> dict[str, Any]:
+        return dict(json.loads(_POINTER.sub(r"\g<0>/$defs/tool", json.dumps(schema))))
+
+    whole = {"$defs": {"tool": moved({key: value for key, value in tool.parameters.items() if key != "$id"})}}
+    properties = keyword(_arguments(tool), "properties", dict)
+    names = [*properties, *map(str, keyword(_arguments(tool), "required", list))]
+    schemas = {name: keyword(properties, name, dict) for name in names}
+    return {name: moved(own) | whole if "$ref" in json.dumps(own) else own for name, own in schemas.items()}
 
 
 def _tool_rules(rule: str, tool: Tool) -> Iterator[str]:
     """The required parameters come in the schema's order, and the optional ones anywhere among them."""
     required, optional = [], []
-    needed = _field(tool.parameters, "required", list)
+    needed = keyword(_arguments(tool), "required", list)
     for index, (key, schema) in enumerate(_parameters(tool).items()):
         value = f"{rule}_value_{index}"
         yield from _value_rules(value, schema)
@@ -105,7 +109,7 @@ def _value_rules(rule: str, schema: Schema) -> Iterator[str]:
         texts = [value if isinstance(value, str) else json.dumps(value) for value in values]
         yield f"{rule}: {' | '.join(_quote(text + _END) for text in texts)}"
     else:
-        shortest, longest = _field(schema, "minLength", int), _field(schema, "maxLength", int) or ""
+        shortest, longest = keyword(schema, "minLength", int), keyword(schema, "maxLength", int) or ""
         yield f"{rule}[suffix={_quote(_END)}]: /(?s:.{{{shortest},{longest}}})/"
 
 
@@ -114,12 +118,13 @@ def _branches(root: Schema) -> list[Schema]:
     found, followed, pending = [], set(), [root]
     while pending:
         schema = pending.pop()
-        if reference := _field(schema, "$ref", str):
+        if reference := keyword(schema, "$ref", str):
             if reference not in followed:
                 followed.add(reference)
-                group, _, name = reference.removeprefix("#/").partition("/")
-                pending.append(_field(_field(root, group, dict), name, dict))
-        elif union := [branch for key in ("anyOf", "oneOf", "allOf") for branch in _field(schema, key, list)]:
+                pending.append(resolve(root, reference))
+        elif union := [
+            branch for key in ("anyOf", "oneOf", "allOf") for branch in keyword(schema, key, list)
+        ]:
             pending += [branch for branch in union if isinstance(branch, Mapping)]
         else:
             found.append(schema)
@@ -130,14 +135,14 @@ def _choices(branch: Schema) -> list[Any]:
     """The values of a branch that lists them all."""
     if branch.get("type") == "null":
         return [None]
-    return [branch["const"]] if "const" in branch else list(_field(branch, "enum", list))
+    return [branch["const"]] if "const" in branch else list(keyword(branch, "enum", list))
 
 
 def _types(branches: Sequence[Schema]) -> set[str]:
     types: set[str] = set()
     for branch in branches:
         listed = [_TYPE_NAMES[type(value)] for value in _choices(branch)]
-        declared = _field(branch, "type", list) or _field(branch, "type", str).split()
+        declared = keyword(branch, "type", list) or keyword(branch, "type", str).split()
         types.update(listed or map(str, declared) if listed or declared else _TYPE_NAMES.values())
     return types | {"integer"} if "number" in types else types
 

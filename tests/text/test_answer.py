@@ -91,9 +91,19 @@ def test_allowed_lists_the_few_tokens_that_a_grammar_leaves(chat):
         {"type": "integer", "minimum": 2, "maximum": 1},
         {"type": "string", "pattern": "("},
         {"$ref": "#"},
+        {"type": "array", "items": {"allOf": [{"$ref": "#"}]}, "minItems": 1},
+        {"type": "object", "properties": {"a": {"$ref": "#/properties/a"}}, "required": ["a"]},
     ],
 )
 def test_a_schema_that_cannot_be_enforced_is_refused(chat, schema):
     with pytest.raises(RequestError, match=r"response_format cannot be enforced: \w") as caught:
-        run(chat, ask(json_schema=schema))
+        chat.answer(ask(json_schema=schema), [], 9)
     assert caught.value.param == "response_format"
+
+
+def test_a_schema_may_refer_to_itself_if_there_is_a_way_out(chat):
+    a, b = {"$ref": "#/$defs/a"}, {"$ref": "#/$defs/b"}
+    definitions = {"a": {"anyOf": [b, {"type": "null"}]}, "b": {"type": "array", "items": a, "minItems": 1}}
+    schema = {"$defs": definitions, "type": "object", "properties": {"a": a, "b": b}, "required": ["a", "b"]}
+    text = '{"a": null, "b": [[null]]}'
+    assert run(chat, ask(json_schema=schema), text).text == text

@@ -138,3 +138,23 @@ def test_definitions_cannot_multiply_without_bound(chat):
     definitions = {"n": {"type": "integer", "description": "x" * 5000}}
     with pytest.raises(RequestError, match="1 MiB"):
         chat.answer(ask(tools=(Tool("f", "", {"properties": properties, "$defs": definitions}),)), [], 9)
+
+
+def tree(reference):
+    properties = {"size": {"type": "integer"}, "twigs": {"type": "array", "items": {"$ref": reference}}}
+    properties["age"] = {"$ref": f"{reference}/properties/size"}
+    return {"type": "object", "properties": properties, "required": ["size"]}
+
+
+@pytest.mark.parametrize("schema", [tree("#"), {"$ref": "#/$defs/t", "$defs": {"t": tree("#/$defs/t")}}])
+def test_a_parameter_may_refer_to_any_part_of_its_tools_schema(chat, schema):
+    arguments = {"size": 1, "twigs": [{"size": 2}], "age": 3}
+    blocks = "".join(f"<parameter={k}>\n{json.dumps(v)}\n</parameter>\n" for k, v in arguments.items())
+    script = f"<tool_call>\n<function=plant>\n{blocks}</function>\n</tool_call>"
+    assert run(chat, ask(tools=(Tool("plant", "", schema),)), script).calls == [ToolCall("plant", arguments)]
+
+
+def test_a_tool_whose_arguments_could_never_end_is_refused_at_once(chat):
+    tool = Tool("loop", "", {"properties": {"a": {"$ref": "#"}}, "required": ["a"]})
+    with pytest.raises(RequestError, match="tools cannot be enforced"):
+        chat.answer(ask(tools=(tool,)), [], 9)

@@ -1,0 +1,65 @@
+"""Following `$ref` in a client's JSON schema, which may be nonsense anywhere."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import unquote
+
+Schema = Mapping[str, Any]
+
+
+def keyword(schema: object, key: str, kind: type) -> Any:
+    """A keyword's value, or an empty one where the schema has none of that kind."""
+    value = schema.get(key) if isinstance(schema, Mapping) else None
+    return value if isinstance(value, kind) else kind()
+
+
+def resolve(root: Schema, reference: str) -> Schema:
+    """What a pointer such as `#/$defs/a` names. For any other reference, the schema that admits anything."""
+    base, *keys = unquote(reference).split("/")
+    found: Any = root if base == "#" else None
+    for key in keys:
+        try:
+            found = found[int(key) if isinstance(found, list) else key.replace("~1", "/").replace("~0", "~")]
+        except (LookupError, TypeError, ValueError):
+            return {}
+    return found if isinstance(found, Mapping) else {}
+
+
+def can_end(root: Schema) -> bool:
+    """False if every value that fits would have to contain another such value."""
+    ending: set[str] = set()
+    followed: set[str] = set()
+
+    def follow(reference: str) -> bool:
+        if reference not in followed:
+            followed.add(reference)
+            if ends(resolve(root, reference)):
+                ending.add(reference)
+        return reference in ending
+
+    def ends(schema: object) -> bool:
+        needed = list(keyword(schema, "allOf", list))
+        if keyword(schema, "type", str) == "object":
+            properties = keyword(schema, "properties", dict)
+            needed += [properties.get(str(name)) for name in keyword(schema, "required", list)]
+        elif keyword(schema, "type", str) == "array" and keyword(schema, "minItems", int) > 0:
+            needed += keyword(schema, "prefixItems", list)[:1] or [keyword(schema, "items", dict)]
+        unions = [union for key in ("anyOf", "oneOf") if (union := keyword(schema, key, list))]
+        reference = keyword(schema, "$ref", str)
+        return (
+            all(map(ends, needed))
+            and all(any(map(ends, union)) for union in unions)
+            and (not reference or follow(reference))
+        )
+
+    # A reference that is met inside itself counts as endless. If it proves to end, look again.
+    try:
+        known = 0
+        while not ends(root):
+            if len(ending) == known:
+                return False
+            known = len(ending)
+            followed.intersection_update(ending)
+    except RecursionError:
+        pass  # A chain this long is left to llguidance's own limits.
+    return True
