@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from flm_plugins.base.runtime.devices import targets
 from flm_plugins.base.runtime.devices.padded_tower import PaddedTower
 from flm_plugins.base.runtime.devices.providers import PROVIDERS, Provider
 from flm_plugins.base.runtime.devices.trial import Trial
+from flm_plugins.base.runtime.graphs import Graph
 from tests.cli.command import flm
 from tests.devices.stand_in import GPU, IDLE, NPU, loaded, name_colours, prepare, toy
 from tests.support import TOY, free_port
@@ -88,6 +90,21 @@ def test_a_device_that_takes_no_node_is_never_used(store, machine):
     with pytest.raises(ModelError, match=r"took none of the graph's \d+ nodes.*buy another"):
         loaded(store, device="npu")
     assert kinds(loaded(store))["tower"] == "cpu"
+
+
+def test_a_providers_own_words_stay_out_of_the_status(store, machine, monkeypatch, caplog):
+    machine(NPU)
+    monkeypatch.setattr(PaddedTower, "encode", Mock(side_effect=RuntimeError(f"cannot map {store}")))
+    assert str(store) not in loaded(store).status()["device"]["passed_over"]
+    assert f"cannot map {store}" in caplog.text
+
+
+def test_a_full_disk_is_not_held_against_a_device(store, machine, monkeypatch):
+    machine(NPU)
+    with monkeypatch.context() as full, pytest.raises(ModelError, match="No space"):
+        full.setattr(Graph, "save", Mock(side_effect=OSError(28, "No space left on device")))
+        loaded(store)
+    assert kinds(loaded(store))["tower"] == "npu"
 
 
 def test_other_options_compile_again(store, machine):

@@ -82,6 +82,28 @@ def test_a_refused_pull_says_why_and_a_later_one_goes_on_from_there(hub, small):
     assert hub.downloads.count("tokenizer.json") == 1
 
 
+def test_a_damaged_file_alone_is_fetched_again_and_a_failed_force_loses_nothing(hub, small, tmp_path):
+    pinned = hashlib.sha256((small / "model.safetensors").read_bytes()).hexdigest()
+    assert "flm pull" in flm(hub, "check", MODEL)[1]
+    hub.refused.clear()
+    assert flm(hub, "pull", MODEL, pinned=pinned)[0] == 0
+
+    (tokenizer,) = tmp_path.rglob("tokenizer.json")
+    tokenizer.write_text("{")
+    status, output = flm(hub, "check", MODEL)
+    assert status == 1 and "damaged tokenizer.json" in output
+    hub.downloads.clear()
+    assert flm(hub, "pull", MODEL, pinned=pinned)[0] == 0
+    assert hub.downloads == ["tokenizer.json"]
+
+    hub.refused.add("model.safetensors")
+    assert flm(hub, "pull", MODEL, "--force", pinned=pinned)[0] == 1
+    assert MODEL in flm(hub, "list", "--quiet", "--filter", "installed")[1]
+    assert list(tmp_path.rglob("*.onnx"))
+    flm(hub, "remove", MODEL)
+    assert not list((tmp_path / "store").glob("*/*"))
+
+
 def test_weights_that_are_not_the_pinned_ones_are_thrown_away(hub, tmp_path):
     hub.refused.clear()
     status, output = flm(hub, "pull", MODEL)

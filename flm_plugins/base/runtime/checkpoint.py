@@ -3,7 +3,11 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterable, Mapping
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -36,40 +40,56 @@ class Config(dict[str, Any]):
             raise ModelError(f"{self.path} has {key} {self[key]!r}, and this model needs {value!r}.")
 
 
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Turn any failure into a `ModelError` that names the file. `tokenizers` raises bare exceptions."""
+    if not path.is_file():
+        raise ModelError(f"{path} is missing.")
+    try:
+        yield
+    except Exception as error:
+        raise ModelError(f"{path} cannot be used: {type(error).__name__}: {error}") from error
+
+
+def read_json(path: Path) -> Config:
+    with blaming(path):
+        return Config(json.loads(path.read_bytes(), object_hook=lambda values: Config(values, path)), path)
+
+
 class Checkpoint:
-    """Tensors are read from the file, never mapped: mapped pages would stay in the process's memory."""
+    """Tensors are read from the file, never mapped: mapped pages would stay in the process's memory.
+
+    Every token reads rows of it. So it is held open, and a server outlives its deletion or replacement.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.config = self.json("config.json")
         self._path = folder / WEIGHTS
+        self._lock = threading.Lock()  # Guards the file's position.
         try:
+            self.fingerprint = _fingerprint(folder)
+            """Of the weights and configuration as they were opened, without reading gigabytes."""
             safe_open(self._path, "numpy")  # Checks the header against the file's size.
-            with self._path.open("rb") as file:
-                self._header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-                self._data_start = file.tell()
+            self._file = self._path.open("rb", buffering=0)
+            weakref.finalize(self, self._file.close)
+            self._written = os.fstat(self._file.fileno()).st_mtime_ns
+            self._header = json.loads(self._file.read(int.from_bytes(self._file.read(8), "little")))
+            self._data_start = self._file.tell()
         except FileNotFoundError:
             raise ModelError(f"{self._path} is missing.") from None
         except (OSError, SafetensorError) as error:
             raise ModelError(f"{self._path} is truncated or not a safetensors file: {error}") from error
 
     def json(self, name: str) -> Config:
-        path = self.folder / name
-        try:
-            value = json.loads(path.read_bytes(), object_hook=lambda values: Config(values, path))
-        except FileNotFoundError:
-            raise ModelError(f"{path} is missing.") from None
-        except (OSError, ValueError) as error:
-            raise ModelError(f"{path} is truncated or not JSON: {error}") from error
-        if not isinstance(value, Config):
-            raise ModelError(f"{path} is not a JSON object.")
-        return value
+        return read_json(self.folder / name)
 
-    def fingerprint(self) -> str:
-        """Changes when the weights or any configuration do, without reading gigabytes."""
-        stats = {path.name: path.stat() for path in [self._path, *sorted(self.folder.glob("*config.json"))]}
-        facts = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
-        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+    def is_current(self) -> bool:
+        """Whether the folder still holds what was opened."""
+        try:
+            return _fingerprint(self.folder) == self.fingerprint
+        except OSError:
+            return False
 
     def count(self, prefix: str) -> int:
         """The number of parameters under `prefix`."""
@@ -78,20 +98,29 @@ class Checkpoint:
     def tensor(self, name: str, *shape: int) -> Floats:
         """The tensor, which must have the shape that the configuration implies."""
         dtype, offset = self._locate(name, shape)
-        return (
-            np.fromfile(self._path, dtype, math.prod(shape), offset=offset).astype(np.float32).reshape(shape)
-        )
+        with self._reading():
+            self._file.seek(offset)
+            stored = np.fromfile(self._file, dtype, math.prod(shape))
+        return stored.astype(np.float32).reshape(shape)
 
     def rows(self, name: str, shape: tuple[int, int], indices: Iterable[int]) -> Floats:
         """Some rows of a matrix."""
         dtype, offset = self._locate(name, shape)
         size = shape[1] * dtype.itemsize
         found = []
-        with self._path.open("rb", buffering=0) as file:
+        with self._reading():
             for index in indices:
-                file.seek(offset + index * size)
-                found.append(file.read(size))
+                self._file.seek(offset + index * size)
+                found.append(self._file.read(size))
         return np.frombuffer(b"".join(found), dtype).astype(np.float32).reshape(-1, shape[1])
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """Rows of other weights would not fail: they would give wrong answers."""
+        with self._lock:
+            yield
+            if os.fstat(self._file.fileno()).st_mtime_ns != self._written:
+                raise ModelError(f"{self._path} was overwritten while in use. Start again.")
 
     def _locate(self, name: str, shape: tuple[int, ...]) -> tuple[np.dtype[Any], int]:
         if name not in self._header:
@@ -106,3 +135,9 @@ class Checkpoint:
                 f"{self._path} has {name} as {entry['dtype']}; expected one of {', '.join(_DTYPES)}."
             )
         return _DTYPES[entry["dtype"]], self._data_start + entry["data_offsets"][0]
+
+
+def _fingerprint(folder: Path) -> str:
+    stats = {path.name: path.stat() for path in [folder / WEIGHTS, *sorted(folder.glob("*config.json"))]}
+    facts = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

@@ -1,6 +1,5 @@
 """Downloading a checkpoint."""
 
-import hashlib
 import io
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from tqdm import tqdm
 
 from .. import ModelError, Report
 from .checkpoint import WEIGHTS
+from .manifest import sha256
 from .source import Source
 from .store import building
 
@@ -19,25 +19,17 @@ _REMEDY = (
 )
 
 
-def download(source: Source, folder: Path, report: Report) -> None:
+def download(source: Source, folder: Path, report: Report, *, again: bool = False) -> None:
     """Make `folder` hold the source's files. It appears only once all are there and verified."""
-    with building(folder, resume=True) as partial:
+    with building(folder, resume=True, again=again) as partial:
         if partial:
             for name in source.files:
                 _fetch(source, name, partial, report)
-            if not intact(source, partial):
+            if source.weights_sha256 and sha256(partial / WEIGHTS) != source.weights_sha256:
                 (partial / WEIGHTS).unlink()
                 raise ModelError(
                     f"{WEIGHTS} of {source.repository} arrived with the wrong SHA-256. {_REMEDY}"
                 )
-
-
-def intact(source: Source, folder: Path) -> bool:
-    """Whether the weights are the pinned ones, if the source pins any."""
-    if source.weights_sha256 is None:
-        return True
-    with (folder / WEIGHTS).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest() == source.weights_sha256
 
 
 def _fetch(source: Source, name: str, folder: Path, report: Report) -> None:

@@ -1,5 +1,6 @@
 """An opened checkpoint, and the sessions that run it once it is loaded."""
 
+import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -27,16 +28,23 @@ class Instance:
         self._home = home
         self._options = options
         self.context = min(options.ctx_len, architecture.decoder.max_positions)
-        # A large tokenizer takes a second to read. It is read meanwhile, and whoever needs it waits.
-        reader = ThreadPoolExecutor(1)
-        self._planner = reader.submit(Planner, checkpoint, architecture, self.context)
-        reader.shutdown(wait=False)
+        self._planner: Planner | None = None
+        self._planner_lock = threading.Lock()
         self._setup: Setup | None = None
         self._engine: Engine | None = None
 
     @property
     def planner(self) -> Planner:
-        return self._planner.result()
+        """Made on first use: a large tokenizer takes a second to read, and much memory."""
+        with self._planner_lock:
+            if self._planner is None:
+                self._planner = Planner(self._checkpoint, self._architecture, self.context)
+            return self._planner
+
+    @property
+    def outdated(self) -> bool:
+        """The files have changed, and nothing runs on the old ones."""
+        return self._engine is None and not self._checkpoint.is_current()
 
     @property
     def engine(self) -> Engine:
@@ -52,18 +60,24 @@ class Instance:
         return choice
 
     def check(self, report: Report) -> Check:
-        """Measure everything again."""
+        """Verify what is stored, and measure everything again."""
         parts, wish = self.parts(report), wish_of(self._options)
-        choice = precision.measure(parts, self.planner, self._options.precision)
+        discarded = parts.discard_damaged()
+        choice = precision.choose(parts, lambda: self.planner, self._options.precision, again=True)
         forget_trials(parts)
         setup = self._setup = settle(parts, lambda: self.planner, choice, wish)
-        return setup.check()
+        setup.prepare()
+        check = setup.check()
+        mended = {"damaged": f"{', '.join(discarded)}; now mended"} if discarded else {}
+        return Check(check.passed, {**check.facts, **mended})
 
     def load(self) -> None:
-        self.prepare(_silently)
-        assert self._setup
-        engine = Engine(*self._setup.open(), self._options)
-        self._planner.result()  # A broken tokenizer fails the load, not each request.
+        with ThreadPoolExecutor(1) as reader:
+            planner = reader.submit(lambda: self.planner)  # While the sessions open.
+            self.prepare(_silently)
+            assert self._setup
+            engine = Engine(*self._setup.open(), self._options)
+            planner.result()  # A broken tokenizer fails the load, not each request.
         self._engine = engine
 
     def plan(self, request: Request) -> tuple[Prompt, Answer | None, int]:

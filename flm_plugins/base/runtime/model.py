@@ -6,10 +6,10 @@ Every command imports this file, so it leaves the heavy imports to the methods t
 from __future__ import annotations
 
 import hashlib
-import shutil
 import threading
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -38,7 +38,7 @@ class OnnxModel(Model):
             self._folder = self.source
         else:
             self._folder, self._download = self._home / f"checkpoint-{self.source.revision[:12]}", self.source
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # Guards `_instance`, which any thread may open.
         self._instance: Instance | None = None
 
     @abstractmethod
@@ -46,39 +46,59 @@ class OnnxModel(Model):
         """Read the checkpoint's configuration. Raise `ModelError` if it is another model's."""
 
     def installed(self) -> bool:
-        return self._folder.is_dir()
+        if not self._folder.is_dir():
+            return False
+        from .manifest import damaged
+
+        return not (self._download and damaged(self._folder))
 
     def prepare(self, report: Report, *, force: bool = False) -> None:
+        from .store import delete
+
         if force:
-            self.remove()
-        if self._download and not self.installed():
+            self.unload()
+        if self._download and (force or not self.installed()):
             from .devices.targets import wish_of
             from .hub import download
 
             wish_of(self.options)  # A missing device is reported before gigabytes are fetched.
-            download(self._download, self._folder, report)
+            download(self._download, self._folder, report, again=force)
+        if force:  # Only now: a download that fails must leave the model as it was.
+            delete([self._converted()])
         self.instance().prepare(report)
 
     def remove(self) -> None:
-        self._instance = None
-        if self._home.exists():
-            shutil.rmtree(self._home)
+        """Only what the toolkit made goes: people may keep a checkpoint of their own in the store."""
+        from .store import delete
+
+        self.unload()
+        made = [*self._home.glob("converted*"), *self._home.glob(f"checkpoint-{'[0-9a-f]' * 12}*")]
+        own = None if self._download else self._folder.resolve()
+        delete(path for path in made if not (own and own.is_relative_to(path.resolve())))
+        with suppress(OSError):
+            self._home.rmdir()
 
     def check(self, report: Report) -> Check:
-        from .hub import intact
+        from .manifest import damaged
 
-        if self._download and not intact(self._download, self._folder):
-            return Check(False, {"weights": f"damaged; run `flm pull {self.name} --force`"})
+        if self._download and not self._folder.is_dir():
+            return Check(False)
+        if self._download and (names := damaged(self._folder, thorough=True)):
+            return Check(False, {"damaged": f"{', '.join(names)}; run `flm pull {self.name} --force`"})
         return self.instance().check(report)
 
     def load(self) -> None:
-        self.instance().load()
+        instance = self.instance()
+        instance.load()
+        with self._lock:  # If the files changed meanwhile, another thread has opened the new ones.
+            self._instance = instance
 
     def unload(self) -> None:
-        self._instance = None
+        with self._lock:
+            self._instance = None
 
     def context_length(self) -> int:
-        return self.instance().context if self.installed() else self.options.ctx_len
+        return self.instance().context if self._instance or self.installed() else self.options.ctx_len
 
     def status(self) -> Mapping[str, object]:
         instance = self._instance
@@ -93,9 +113,8 @@ class OnnxModel(Model):
     def plan(self, request: Request) -> Plan:
         prompt, answer, room = self.instance().plan(request)
 
-        def steps() -> Iterator[
-            Event
-        ]:  # By the first step, the model may have been unloaded and loaded again.
+        def steps() -> Iterator[Event]:
+            # By the first step, the model may have been unloaded and loaded again.
             yield from self.instance().engine.generate(prompt, answer, room)
 
         return Plan(steps(), len(prompt.ids), self.instance().cached_tokens(prompt))
@@ -112,14 +131,18 @@ class OnnxModel(Model):
         return Plan(steps(), len(prompt.ids))
 
     def instance(self) -> Instance:
-        """The checkpoint, opened on first use."""
+        """The checkpoint, opened on first use, and again if it changes before it is loaded."""
         with self._lock:
-            if self._instance is None:
+            if self._instance is None or self._instance.outdated:
                 from .checkpoint import Checkpoint
                 from .instance import Instance
 
                 checkpoint = Checkpoint(self._folder)
-                origin = hashlib.sha256(bytes(self._folder.resolve())).hexdigest()[:12]
-                converted = self._home / ("converted" if self._download else f"converted-{origin}")
-                self._instance = Instance(checkpoint, self.describe(checkpoint), converted, self.options)
+                architecture = self.describe(checkpoint)
+                self._instance = Instance(checkpoint, architecture, self._converted(), self.options)
             return self._instance
+
+    def _converted(self) -> Path:
+        """Each checkpoint folder has its own, so that switching between them converts nothing."""
+        origin = hashlib.sha256(bytes(self._folder.resolve())).hexdigest()[:12]
+        return self._home / ("converted" if self._download else f"converted-{origin}")

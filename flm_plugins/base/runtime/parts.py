@@ -15,8 +15,9 @@ from .graphs import SCHEMES, TOWER_SCHEMES, Graph, Scheme, Weights
 from .graphs.delta_rule import has_linear_attention
 from .graphs.static import OPSETS, Static
 from .head import Head, build_head
+from .manifest import damaged
 from .sessions import Session, open_session
-from .store import building
+from .store import building, delete
 from .tower import Tower
 
 FORMAT = 4
@@ -31,7 +32,7 @@ class Parts:
         self.checkpoint = checkpoint
         self.architecture = architecture
         self.report = report
-        self.folder = home / f"v{FORMAT}-{checkpoint.fingerprint()}"
+        self.folder = home / f"v{FORMAT}-{checkpoint.fingerprint}"
         self.threads = options.threads or usable_cores()
         for stale in set(home.glob("v*")) - {self.folder}:
             shutil.rmtree(stale, ignore_errors=True)
@@ -77,6 +78,13 @@ class Parts:
     def keep_only(self, graphs: set[tuple[str, str]]) -> None:
         for part, scheme in self.converted() - graphs:
             shutil.rmtree(self._folder_of(part, scheme), ignore_errors=True)
+
+    def discard_damaged(self) -> list[str]:
+        """Read every stored byte, and delete what has changed, so that it is built again. Name those."""
+        folders = [path for path in self.folder.glob("*") if path.is_dir() and path.suffix != ".partial"]
+        broken = [folder for folder in folders if damaged(folder, thorough=True)]
+        delete(broken)
+        return sorted(folder.name for folder in broken)
 
     def _folder_of(self, part: str, scheme: str) -> Path:
         """Runtimes of different ages may share a store, and their decoders differ."""

@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count
 
-import msgspec
 import onnxruntime
 
-from .. import Precision
+from .. import ModelError, Precision
 from .checkpoint import Floats
 from .cpu import cpu_features
 from .decoder import Decoder
@@ -17,7 +16,7 @@ from .head import Head
 from .parts import Parts
 from .planner import Planner
 from .probes import Agreement, Probes, built_in_requests
-from .store import building
+from .store import remembered
 
 BOUND = 0.02
 """The most that the mean KL divergence from fp32 may be."""
@@ -54,22 +53,31 @@ class Choice:
         return facts
 
 
-def choose(parts: Parts, planner: Callable[[], Planner], wanted: Precision) -> Choice:
-    """The named scheme, or else the verdict for this machine, which is measured once and stored."""
-    if wanted != "auto":
-        return Choice(wanted if parts.architecture.vision else None, wanted)
-    folder = parts.folder / f"verdict-{verdict_key()}"
-    with building(folder) as partial:
-        if partial:
-            (partial / "verdict.json").write_bytes(msgspec.json.encode(measure(parts, planner(), wanted)))
-    return msgspec.json.decode((folder / "verdict.json").read_bytes(), type=Choice)
+def choose(parts: Parts, planner: Callable[[], Planner], wanted: Precision, *, again: bool = False) -> Choice:
+    """The named scheme, or else the verdict for this machine, which is measured once and stored.
+
+    `again` measures in either case, and replaces the stored verdict.
+    """
+    if wanted == "auto":
+        path = parts.folder / f"verdict-{verdict_key()}" / "verdict.json"
+        return remembered(path, Choice, lambda: _measure(parts, planner(), list(SCHEMES)), again=again)
+    if again:
+        return _measure(parts, planner(), [wanted])
+    return Choice(wanted if parts.architecture.vision else None, wanted)
 
 
-def measure(parts: Parts, planner: Planner, wanted: Precision) -> Choice:
-    """Try the named scheme, or each from the fastest until one is within the bound."""
+def _measure(parts: Parts, planner: Planner, schemes: Sequence[str]) -> Choice:
+    """Try each scheme until one is within the bound, and keep no graph that only the search needed."""
     held = parts.converted()
-    choice = _search(parts, planner, list(SCHEMES) if wanted == "auto" else [wanted])
-    parts.keep_only(held | set(choice.graphs()))
+    try:
+        choice = _search(parts, planner, schemes)
+        if choice.decoder == _REFERENCE and not choice.within_bound:
+            raise ModelError(
+                f"{parts.checkpoint.folder} has damaged weights: even fp32 gives no finite results."
+            )
+        held |= set(choice.graphs())
+    finally:
+        parts.keep_only(held)
     return choice
 
 

@@ -2,37 +2,48 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
+import msgspec
 from filelock import FileLock
 
 from .. import ModelError
+from .manifest import damaged, write_manifest
+
+T = TypeVar("T")
 
 
 @contextmanager
-def building(folder: Path, *, resume: bool = False) -> Iterator[Path | None]:
-    """Yield a folder to fill, which then becomes `folder`; or None, if that exists already.
+def building(folder: Path, *, resume: bool = False, again: bool = False) -> Iterator[Path | None]:
+    """Yield a folder to fill, which then becomes `folder`; or None, if that is there and undamaged.
 
-    A second process waits for the first. With `resume`, the remains of an interrupted attempt are kept.
+    A second process waits for the first. With `resume`, whatever is sound of an earlier attempt is kept.
+    With `again`, even a sound folder is replaced, once its successor is whole.
     """
-    if folder.is_dir():
+    if not again and not damaged(folder):
         yield None
         return
     partial = folder.with_name(f"{folder.name}.partial")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_name(f"{folder.name}.lock")):
-            if folder.is_dir():
+            if not again and not damaged(folder):
                 yield None
                 return
+            if resume and not again and folder.is_dir():
+                delete([partial, *(folder / name for name in damaged(folder, thorough=True))])
+                folder.rename(partial)
             if not resume:
                 shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir(exist_ok=True)
             try:
                 yield partial
+                write_manifest(partial)
                 _flush(partial)
+                delete([folder])
                 partial.rename(folder)
             finally:
                 if not resume:
@@ -42,6 +53,26 @@ def building(folder: Path, *, resume: bool = False) -> Iterator[Path | None]:
             f"Cannot write {folder}: {error.strerror or error}. "
             "Mend that, or point FLM_MODEL_PATH at another folder, and try again."
         ) from error
+
+
+def remembered(path: Path, kind: type[T], find: Callable[[], T], *, again: bool = False) -> T:
+    """What `find` returns, kept as JSON at `path` in a folder of its own."""
+    with building(path.parent, again=again) as partial:
+        if partial:
+            (partial / path.name).write_bytes(msgspec.json.encode(find()))
+    return msgspec.json.decode(path.read_bytes(), type=kind)
+
+
+def delete(paths: Iterable[Path]) -> None:
+    """Files or folders, present or not. A link goes, and what it points to stays."""
+    for path in list(paths):
+        try:
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+        except OSError as error:  # Windows deletes no file that a running server holds.
+            raise ModelError(f"Cannot delete {path}: {error.strerror or error}.") from error
 
 
 def _flush(folder: Path) -> None:

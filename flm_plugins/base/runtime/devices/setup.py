@@ -83,10 +83,14 @@ def settle(parts: Parts, planner: Callable[[], Planner], choice: Choice, wish: W
             trial = stored_trial(parts, planner, choice, accelerator, retry=wish.required)
         else:
             trial = Trial(failure="it runs vision towers only, and this model has none")
-        if trial.objection and wish.required:
-            raise ModelError(f"Cannot use {target}: {trial.objection}")
         if trial.objection:
-            passed_over.append(f"{target}: {trial.objection}")
+            why = f"{target}: {trial.objection}"
+            explained = f"Cannot use {why}. {trial.detail}".rstrip()
+            if wish.required:
+                raise ModelError(explained)
+            if trial.detail:
+                log.warning("%s", explained)
+            passed_over.append(why)
         elif trial.speedup <= to_beat:
             passed_over.append(f"{target}: only {trial.speedup:.2g} times as fast as the CPU")
         else:

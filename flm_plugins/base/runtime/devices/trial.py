@@ -1,14 +1,10 @@
 """Whether a device may be used: its agreement with fp32 and its speed, measured here on these weights."""
 
 import math
-import shutil
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeVar
-
-import msgspec
 
 from ..checkpoint import Floats
 from ..decoder import Decoder
@@ -16,7 +12,7 @@ from ..parts import Parts
 from ..planner import Planner
 from ..precision import BOUND, Choice, record_reference, ticker, verdict_key
 from ..probes import Agreement, Probes, built_in_requests
-from ..store import building
+from ..store import delete, remembered
 from .accelerator import Accelerator
 
 T = TypeVar("T")
@@ -31,6 +27,8 @@ class Trial:
     seconds: dict[str, tuple[float, float]] | None = None
     """For each part that moves, what a probe takes on the device and on the CPU."""
     failure: str | None = None
+    detail: str = ""
+    """The provider's own words, which may name files: for the operator, and not for `/health`."""
 
     @property
     def objection(self) -> str | None:
@@ -62,18 +60,18 @@ def stored_trial(
     """The trial for this machine, which is run once. With `retry`, a bad one is run again."""
     key = verdict_key(accelerator.target.key(), choice.graphs())
     path = parts.folder / f"trial-{key}" / "trial.json"
-    if retry and path.is_file() and _read(path).objection:
-        shutil.rmtree(path.parent)
-    with building(path.parent) as partial:
-        if partial:
-            trial = _run(parts, planner(), choice, accelerator)
-            (partial / path.name).write_bytes(msgspec.json.encode(trial))
-    return _read(path)
+
+    def run() -> Trial:
+        nonlocal retry
+        retry = False
+        return _run(parts, planner(), choice, accelerator)
+
+    trial = remembered(path, Trial, run)
+    return remembered(path, Trial, run, again=True) if retry and trial.objection else trial
 
 
 def forget_trials(parts: Parts) -> None:
-    for path in list(parts.folder.glob("trial-*/trial.json")):
-        shutil.rmtree(path.parent)
+    delete(path.parent for path in parts.folder.glob("trial-*/trial.json"))
 
 
 def _run(parts: Parts, planner: Planner, choice: Choice, accelerator: Accelerator) -> Trial:
@@ -82,7 +80,10 @@ def _run(parts: Parts, planner: Planner, choice: Choice, accelerator: Accelerato
     try:
         trial = _measure(parts, planner, choice, accelerator)
     except Exception as error:  # ONNX Runtime's errors have no closer base class.
-        trial = Trial(failure=str(error))
+        if isinstance(error.__cause__ or error, OSError | MemoryError):
+            parts.keep_only(kept)
+            raise  # A full disk says nothing of the device, and must not be remembered against it.
+        trial = Trial(failure="it did not run the model", detail=str(error))
     parts.keep_only(kept if trial.objection else kept | accelerator.graphs())
     return trial
 
@@ -119,7 +120,3 @@ def _measure(parts: Parts, planner: Planner, choice: Choice, accelerator: Accele
     if not math.isfinite(agreement.mean_kl):
         return Trial(None, seconds, "its results are not finite: its number format has probably overflowed")
     return Trial(agreement, seconds)
-
-
-def _read(path: Path) -> Trial:
-    return msgspec.json.decode(path.read_bytes(), type=Trial)

@@ -6,9 +6,9 @@ from typing import Any
 
 from flm_plugins.base import Message, ModelError, Picture, Request, RequestError
 
+from ..checkpoint import blaming, read_json
 from .answer import Answer
 from .dialect import Dialect
-from .files import blaming, read_json
 from .grammar import Grammars, callable_tools
 from .template import Template
 from .vocabulary import Vocabulary

@@ -11,6 +11,7 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 from flm_plugins.base import Request, RequestError, Tool
 
 from .dialect import ToolFormat
+from .references import can_end
 from .sampling import Ids
 from .vocabulary import Vocabulary
 
@@ -95,10 +96,13 @@ class Grammars:
         """If the request leaves the model free to write prose, the grammar begins with a call's opener."""
         choices, rules, params = [], [], []
         if request.json_schema is not None and not must_call(request):
+            _refuse_endless(request.json_schema, "response_format")
             choices.append("json")
             rules.append(f"json: {json_rule(request.json_schema)}")
             params.append("response_format")
         if tools := callable_tools(request):
+            for tool in tools:
+                _refuse_endless({"type": "object", **tool.parameters}, "tools")
             choices.append("call (GAP? call)*" if request.parallel_tool_calls else "call")
             rules.append(self._call_rules(tools))
             params.append("tools")
@@ -118,9 +122,15 @@ class Grammars:
         """Built on first use: it takes a second for a large vocabulary."""
         with self._lock:
             if self._tokenizer is None:
-                source = self._vocabulary.path.read_text(encoding="utf-8")
+                source = self._vocabulary.to_json()
                 self._tokenizer = LLTokenizer(source, n_vocab=self._size, eos_token=self._stop_ids)
             return self._tokenizer
+
+
+def _refuse_endless(schema: Mapping[str, Any], param: str) -> None:
+    """llguidance compiles such a schema, and fails or goes round only once the answer has begun."""
+    if not can_end(schema):
+        raise RequestError(f"{param} cannot be enforced: a required $ref leads back to itself.", param)
 
 
 def callable_tools(request: Request) -> Sequence[Tool]:

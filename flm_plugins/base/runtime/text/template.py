@@ -15,7 +15,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from flm_plugins.base import Message, RequestError, Tool
 
-from .files import blaming, read_json
+from ..checkpoint import blaming, read_json
 from .vocabulary import any_of
 
 
@@ -39,7 +39,7 @@ class Template:
         )
         environment.filters["tojson"] = _to_json
         config_path = folder / "tokenizer_config.json"
-        config = read_json(config_path) if config_path.exists() else {}
+        config: Mapping[str, Any] = read_json(config_path) if config_path.exists() else {}
         named_tokens = {
             key: disguise(token)
             for key in ("bos_token", "eos_token")
@@ -101,8 +101,7 @@ def _find_source(folder: Path, tokenizer_config: Mapping[str, Any]) -> tuple[Pat
     jinja, wrapped = folder / "chat_template.jinja", folder / "chat_template.json"
     if not jinja.exists():
         if wrapped.exists():
-            with blaming(wrapped):
-                return wrapped, json.loads(wrapped.read_bytes())["chat_template"]
+            return wrapped, read_json(wrapped)["chat_template"]
         if "chat_template" in tokenizer_config:
             return folder / "tokenizer_config.json", tokenizer_config["chat_template"]
     with blaming(jinja):

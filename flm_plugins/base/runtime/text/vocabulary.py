@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tokenizers import Tokenizer, decoders
 
-from .files import blaming
+from ..checkpoint import blaming
 
 # Byte-level BPE spells a printable byte as itself, and the others as the characters from U+0100 on.
 _UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
@@ -76,6 +76,10 @@ class Vocabulary:
             if count > limit:
                 return True
         return False
+
+    def to_json(self) -> str:
+        """As in `tokenizer.json`, which may have been deleted or replaced since it was read."""
+        return str(self._whole.to_str())
 
     def is_control(self, token: int) -> bool:
         return token in self._control_ids
