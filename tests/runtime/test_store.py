@@ -1,6 +1,8 @@
 """The store mends itself, and nothing that is done to it makes a model answer wrongly."""
 
 import shutil
+import subprocess
+import sys
 
 import ml_dtypes  # noqa: F401  (It teaches numpy bfloat16.)
 import numpy as np
@@ -11,6 +13,7 @@ from flm_plugins.base import Message, ModelError, Request
 from flm_plugins.base.runtime import precision
 from tests.devices.stand_in import loaded, name_colours, prepare, toy
 from tests.oracle.compare import load_model, open_model, tokens_of
+from tests.support import ROOT
 from tools.layout import TOY
 
 
@@ -72,6 +75,18 @@ def test_a_check_replaces_the_stored_verdict(store, monkeypatch):
     monkeypatch.setattr(precision, "_TOWER_SHARE", -1)
     assert check(toy(store)).facts["tower"] == "fp32"
     assert loaded(store).status()["precision"]["tower"] == "fp32"
+
+
+def test_a_killed_measurement_leaves_no_fp32_behind_the_next(tmp_path):
+    script = """
+import os, pathlib, sys
+from tests.devices.stand_in import toy
+toy(pathlib.Path(sys.argv[1])).prepare(lambda label, *_: "Measuring" in label and os._exit(9))
+"""
+    assert subprocess.run([sys.executable, "-c", script, tmp_path], cwd=ROOT).returncode == 9
+    assert list(tmp_path.rglob("*-fp32/graph.onnx"))
+    prepare(toy(tmp_path))
+    assert not list(tmp_path.rglob("*-fp32/graph.onnx"))
 
 
 def test_weights_that_are_not_numbers_get_no_verdict(folder, tmp_path):

@@ -75,6 +75,7 @@ class Checkpoint:
             weakref.finalize(self, self._file.close)
             self._written = os.fstat(self._file.fileno()).st_mtime_ns
             self._header = json.loads(self._file.read(int.from_bytes(self._file.read(8), "little")))
+            self._header.pop("__metadata__", None)
             self._data_start = self._file.tell()
         except FileNotFoundError:
             raise ModelError(f"{self._path} is missing.") from None

@@ -1,7 +1,8 @@
 """A model's graphs, converted on first use and kept on disk."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -17,7 +18,7 @@ from .graphs.static import OPSETS, Static
 from .head import Head, build_head
 from .manifest import damaged
 from .sessions import Session, open_session
-from .store import building, delete
+from .store import building, delete, remembered
 from .tower import Tower
 
 FORMAT = 4
@@ -70,14 +71,20 @@ class Parts:
                 self.report(label, size, size)
         return folder / "graph.onnx"
 
-    def converted(self) -> set[tuple[str, str]]:
-        """Each (part, scheme) that is on disk."""
-        graphs = product(("tower", "decoder", "head"), [*SCHEMES, *OPSETS])
-        return {(part, scheme) for part, scheme in graphs if self._folder_of(part, scheme).is_dir()}
+    @contextmanager
+    def measuring(self) -> Iterator[set[tuple[str, str]]]:
+        """Graphs converted meanwhile are deleted afterwards, but for each (part, scheme) added to the set.
 
-    def keep_only(self, graphs: set[tuple[str, str]]) -> None:
-        for part, scheme in self.converted() - graphs:
-            shutil.rmtree(self._folder_of(part, scheme), ignore_errors=True)
+        What was there before is noted on disk, or a killed measurement would leave its fp32 for good.
+        """
+        note = self.folder / "before-measuring" / "graphs.json"
+        kept = remembered(note, set[tuple[str, str]], self._converted)
+        try:
+            yield kept
+        finally:
+            for part, scheme in self._converted() - kept:
+                shutil.rmtree(self._folder_of(part, scheme), ignore_errors=True)
+            delete([note.parent])
 
     def discard_damaged(self) -> list[str]:
         """Read every stored byte, and delete what has changed, so that it is built again. Name those."""
@@ -85,6 +92,10 @@ class Parts:
         broken = [folder for folder in folders if damaged(folder, thorough=True)]
         delete(broken)
         return sorted(folder.name for folder in broken)
+
+    def _converted(self) -> set[tuple[str, str]]:
+        graphs = product(("tower", "decoder", "head"), [*SCHEMES, *OPSETS])
+        return {(part, scheme) for part, scheme in graphs if self._folder_of(part, scheme).is_dir()}
 
     def _folder_of(self, part: str, scheme: str) -> Path:
         """Runtimes of different ages may share a store, and their decoders differ."""

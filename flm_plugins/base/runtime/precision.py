@@ -68,16 +68,13 @@ def choose(parts: Parts, planner: Callable[[], Planner], wanted: Precision, *, a
 
 def _measure(parts: Parts, planner: Planner, schemes: Sequence[str]) -> Choice:
     """Try each scheme until one is within the bound, and keep no graph that only the search needed."""
-    held = parts.converted()
-    try:
+    with parts.measuring() as kept:
         choice = _search(parts, planner, schemes)
         if choice.decoder == _REFERENCE and not choice.within_bound:
             raise ModelError(
                 f"{parts.checkpoint.folder} has damaged weights: even fp32 gives no finite results."
             )
-        held |= set(choice.graphs())
-    finally:
-        parts.keep_only(held)
+        kept.update(choice.graphs())
     return choice
 
 

@@ -76,15 +76,16 @@ def forget_trials(parts: Parts) -> None:
 
 def _run(parts: Parts, planner: Planner, choice: Choice, accelerator: Accelerator) -> Trial:
     """`choice` is how the model would run on the CPU."""
-    kept = parts.converted() | set(choice.graphs())
-    try:
-        trial = _measure(parts, planner, choice, accelerator)
-    except Exception as error:  # ONNX Runtime's errors have no closer base class.
-        if isinstance(error.__cause__ or error, OSError | MemoryError):
-            parts.keep_only(kept)
-            raise  # A full disk says nothing of the device, and must not be remembered against it.
-        trial = Trial(failure="it did not run the model", detail=str(error))
-    parts.keep_only(kept if trial.objection else kept | accelerator.graphs())
+    with parts.measuring() as kept:
+        kept.update(choice.graphs())
+        try:
+            trial = _measure(parts, planner, choice, accelerator)
+        except Exception as error:  # ONNX Runtime's errors have no closer base class.
+            if isinstance(error.__cause__ or error, OSError | MemoryError):
+                raise  # A full disk says nothing of the device, and must not be remembered against it.
+            trial = Trial(failure="it did not run the model", detail=str(error))
+        if not trial.objection:
+            kept.update(accelerator.graphs())
     return trial
 
 

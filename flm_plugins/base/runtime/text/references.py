@@ -1,10 +1,14 @@
 """Following `$ref` in a client's JSON schema, which may be nonsense anywhere."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
 Schema = Mapping[str, Any]
+
+_PASSES = 8
+"""Real schemas need few. One made to need hundreds would take seconds."""
 
 
 def keyword(schema: object, key: str, kind: type) -> Any:
@@ -53,13 +57,12 @@ def can_end(root: Schema) -> bool:
         )
 
     # A reference that is met inside itself counts as endless. If it proves to end, look again.
-    try:
-        known = 0
-        while not ends(root):
+    with suppress(RecursionError):
+        for _ in range(_PASSES):
+            known = len(ending)
+            if ends(root):
+                return True
             if len(ending) == known:
                 return False
-            known = len(ending)
             followed.intersection_update(ending)
-    except RecursionError:
-        pass  # A chain this long is left to llguidance's own limits.
-    return True
+    return True  # Too tangled to tell: llguidance's own limits will stop it.
