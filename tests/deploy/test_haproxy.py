@@ -11,23 +11,21 @@ import pytest
 from tests.support import ROOT, TOY, Server, content_of, raw_part, text_part, wait_until
 from tests.support.scripts import job_of, script
 
-from .program import Program
-
 pytestmark = pytest.mark.full
 
 SESSIONS = [f"camera-{number}" for number in range(8)]
 
 
-class Proxy(Program):
+class Proxy(Server):
     def __init__(self, replicas, folder):
-        super().__init__()
+        # With -dW, a warning is an error.
+        super().__init__(program=["haproxy", "-dW", "-f", "haproxy.cfg"], cwd=folder)
         self.replicas = replicas
         config = (ROOT / "deploy/haproxy.cfg").read_text()
         ports = {str(shipped): str(ours.port) for shipped, ours in enumerate([self, *replicas], 52625)}
         config, changed = re.subn(r"(?<=127\.0\.0\.1:)\d+", lambda port: ports[port[0]], config)
         assert changed == len(ports)
         (folder / "haproxy.cfg").write_text(config)
-        self.run("haproxy", "-dW", "-f", "haproxy.cfg", folder=folder)  # -dW: a warning is an error.
 
 
 def replica():

@@ -6,9 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.support import ROOT, TOY, content_of, raw_part, text_part
-
-from .program import Program
+from tests.support import ROOT, TOY, Server, content_of, raw_part, text_part
 
 pytestmark = pytest.mark.full
 
@@ -46,8 +44,8 @@ def test_an_install_serves_the_toy_and_the_page(install, tmp_path):
 
     frames = np.full((2, 224, 398, 3), 30, np.uint8)
     frames[0, ..., 0] = frames[1, ..., 2] = 220
-    server = Program(env={"PYTHONPATH": None})
-    with server.run(environment / "bin/flm", "serve", TOY, folder=tmp_path):
+    program = [environment / "bin/flm", "serve"]
+    with Server(TOY, program=program, cwd=tmp_path, env={"PYTHONPATH": None}) as server:
         answer = server.chat([raw_part(frames), text_part("Describe the video.")], temperature=0)
         assert content_of(answer) == "red blue"
         assert "<title>flm-frames" in server.get("/").text

@@ -28,9 +28,10 @@ def folder(tmp_path_factory):
 
 
 def test_it_is_listed_and_answers(folder):
-    server = Server("smollm2", "--precision", "int8", env={"HF_HUB_OFFLINE": None}, timeout=600)
-    server._command[:3] = [str(folder / "env" / "bin" / "flm")]
-    with server:
+    program = [folder / "env" / "bin" / "flm", "serve"]
+    with Server(
+        "smollm2", "--precision", "int8", program=program, env={"HF_HUB_OFFLINE": None}, timeout=600
+    ) as server:
         assert "smollm2:135m" in [model["id"] for model in server.get("/v1/models").json()["data"]]
         assert "Paris" in content_of(
             server.chat("What is the capital of France?", temperature=0, max_tokens=20)

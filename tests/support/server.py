@@ -40,26 +40,39 @@ class Server:
     """`flm serve ARGUMENTS` on a free port, by default with an empty store and the hub offline.
 
     Entering waits for `ready`: "health" for a 200 from /health, "port" for any answer, None for nothing.
-    A variable set to None is removed. `gunicorn=True` runs `gunicorn -c gunicorn.conf.py wsgi:app` instead.
+    A variable set to None is removed. `gunicorn=True` runs `gunicorn -c gunicorn.conf.py wsgi:app` instead
+    of `flm serve`, and `program` any other command that will answer on the port. It runs in `cwd`.
     """
 
     def __init__(
-        self, *arguments, env=None, plugins=(), gunicorn=False, ready="health", timeout=120, port=None
+        self,
+        *arguments,
+        env=None,
+        plugins=(),
+        gunicorn=False,
+        ready="health",
+        timeout=120,
+        port=None,
+        program=None,
+        cwd=ROOT,
     ):
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self._folder = tempfile.TemporaryDirectory(prefix="flm-test-")
         self._log = Path(self._folder.name) / "log"
         self._ready, self._timeout = ready, timeout
-        program = ["gunicorn", "-c", "gunicorn.conf.py", "wsgi:app"] if gunicorn else ["flm_core", "serve"]
-        self._command = [sys.executable, "-m", *program, *map(str, arguments)]
+        module = ["gunicorn", "-c", "gunicorn.conf.py", "wsgi:app"] if gunicorn else ["flm_core", "serve"]
+        self._command = [*(program or [sys.executable, "-m", *module]), *map(str, arguments)]
+        self._cwd = cwd
         own = {"FLM_SERVE_PORT": self.port, "FLM_MODEL_PATH": self._folder.name, "HF_HUB_OFFLINE": 1}
         variables = os.environ | own | plugin_env(*plugins) | (env or {})
         self._env = {name: str(value) for name, value in variables.items() if value is not None}
 
     def __enter__(self):
         with self._log.open("wb") as log:
-            self.process = subprocess.Popen(self._command, cwd=ROOT, env=self._env, stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                self._command, cwd=self._cwd, env=self._env, stdout=log, stderr=log
+            )
         try:
             if self._ready:
                 wait_until(self._answers, self._timeout, "the server to start")
