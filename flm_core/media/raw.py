@@ -1,6 +1,7 @@
 """Raw RGB frames, as base64 or as bytes."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 import pybase64
@@ -12,7 +13,7 @@ from .limits import Budget, Decode, Shape
 _ALPHABET = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/=\r\n"
 
 
-def open_raw(data: str, shape: Shape, budget: Budget, max_slices: int = 1) -> Decode:
+def open_raw(data: str | memoryview, shape: Shape, budget: Budget, max_slices: int = 1) -> Decode:
     budget.charge_raw(shape)
     return lambda: split_frames(decode_base64(data), shape, max_slices)
 
@@ -30,12 +31,13 @@ def check_size(found: int, shape: Shape) -> None:
         )
 
 
-def decode_base64(text: str) -> bytes:
+def decode_base64(text: str | memoryview) -> bytes:
     """Line breaks are fine. Any other stray character is refused, as a sign of damaged pixels."""
-    if "\n" in text or "\r" in text:
-        text = text.replace("\n", "").replace("\r", "")
-    try:
+    with suppress(ValueError):
         return pybase64.b64decode(text, validate=True)  # Only the validating decoder uses SIMD.
+    text = (text if isinstance(text, str) else str(text, "ascii")).replace("\n", "").replace("\r", "")
+    try:
+        return pybase64.b64decode(text, validate=True)
     except ValueError:
         stray = text.lstrip(_ALPHABET)[:1]
         found = f"the character {stray!a}" if stray else f"{len(text)} characters with wrong padding"

@@ -57,6 +57,21 @@ def test_nesting_is_counted_exactly_whatever_the_strings_hold(value, ascii_only)
         parse_json(json.dumps([value], ensure_ascii=ascii_only).encode(), "It")
 
 
+@seeded
+@given(json_values, st.sampled_from([None, 2]))
+def test_raw_pixels_alone_are_left_as_views(other, indent):
+    pixels = {"data": "A" * 300}
+    body = {
+        "messages": [{"content": [{"image_raw": pixels}, pixels, other]}],
+        "data": "B" * 300,
+        "C" * 300: 1,
+    }
+    parsed = parse_json(json.dumps(body, indent=indent).encode(), "It")
+    raw = parsed["messages"][0]["content"][0]["image_raw"]
+    raw["data"] = raw["data"].tobytes().decode()
+    assert parsed == body
+
+
 FRAMES = np.zeros((2, 2, 2, 3), np.uint8)
 TOOL = {"type": "function", "function": {"name": "f", "description": "d", "parameters": {"type": "object"}}}
 VALID = {

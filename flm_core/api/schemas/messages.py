@@ -6,7 +6,7 @@ from marshmallow import ValidationError, validates_schema
 
 from flm_plugins.base import MAX_SLICES
 
-from .fields import Choice, Either, Integer, List, Name, Nested, Number, Object, Schema, Text
+from .fields import Choice, Either, Integer, List, Name, Nested, Number, Object, Schema, Text, Typed
 
 MAX_ITEMS = 4096
 """Messages in a request, parts in a message, ids in a part."""
@@ -32,7 +32,9 @@ class ImageRaw(Shaped):
     pixel_format = Choice("RGB8", required=True)
     layout = Choice("THWC", required=True)
     dtype = Choice("uint8", required=True)
-    data = Text(metadata={"description": "The pixels in base64. Give this or `path`."})
+    data = Typed(
+        "a string", (memoryview, str), metadata={"description": "The pixels in base64. Give this or `path`."}
+    )
     path = Text(metadata={"description": "A file of the pixels, inside --allow-raw-path."})
 
     @validates_schema
