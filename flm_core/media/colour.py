@@ -55,9 +55,8 @@ def _bytes_used(values: np.ndarray) -> int:
 def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     """Drops any alpha channel."""
     if profile:
-        with suppress(
-            ImageCms.PyCMSError, OSError, ValueError
-        ):  # Viewers ignore a profile that does not fit.
+        # Viewers ignore a profile that does not fit.
+        with suppress(ImageCms.PyCMSError, OSError, ValueError):
             source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
             # sRGB to sRGB would only round differently from the same pixels sent raw.
             if not (source.profile.profile_description or "").startswith("sRGB"):

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import numpy as np
 import pi_heif
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError
 
 from flm_plugins.base import MAX_SLICES, Picture, RequestError
 
@@ -34,6 +34,9 @@ FORMATS = (
     "QOI",
     "TGA",
 )
+_JPEG_END = b"\xff\xd9"
+# Noise, and each restart marker, in case the cut is just where one is due.
+_JPEG_FILLER = b"".join(bytes([*range(254, 0, -3), 0xFF, restart]) for restart in [*range(0xD0, 0xD8)] * 2)
 
 
 def open_image(url: str, budget: Budget, max_slices: int = MAX_SLICES) -> Decode:
@@ -44,17 +47,38 @@ def open_image(url: str, budget: Budget, max_slices: int = MAX_SLICES) -> Decode
             f"found {len(data)} bytes starting {data[:12]!r}; expected a picture file ({', '.join(FORMATS)})"
         )
     budget.charge_picture(*image.size)
+    if image.format == "PPM" and (tile := image.tile[0]).codec_name == "ppm" and tile.args == ("RGB", 65535):
+        image.tile = [tile._replace(codec_name="raw", args="RGB;16B")]  # What scanners write. C can read it.
+    if any(tile.codec_name in Image.DECODERS for tile in image.tile):  # The decoders written in Python.
+        budget.charge_slow_picture(image.width * image.height)
 
     def decode() -> list[Picture]:
         with _explain_failure():
-            pixels = np.asarray(as_viewed(image))
+            try:
+                pixels = np.asarray(as_viewed(image))
+            except OSError:
+                if image.format != "JPEG":
+                    raise
+                pixels = _jpeg_without_end_marker(data)
         image.close()  # Pillow's own copy would otherwise live as long as this closure.
         return [Picture(pixels, max_slices)]
 
     return decode
 
 
-def identify(file: BinaryIO) -> Image.Image | None:
+def _jpeg_without_end_marker(data: bytes) -> np.ndarray:
+    """Some cameras leave the marker off. But given one, libjpeg would also pad a cut file with grey.
+
+    A file that has every pixel is told apart by looking the same whatever follows it.
+    """
+    endings = (io.BytesIO(data.removesuffix(b"\xff") + filler + _JPEG_END) for filler in (b"", _JPEG_FILLER))
+    plain, padded = (np.asarray(as_viewed(Image.open(file, formats=["JPEG"]))) for file in endings)
+    if not np.array_equal(plain, padded):
+        raise OSError("the file is cut short")
+    return plain
+
+
+def identify(file: BinaryIO) -> ImageFile.ImageFile | None:
     """Read a picture's header, and decode no pixels. None if the file is not a picture."""
     with _explain_failure(), suppress(UnidentifiedImageError):
         return Image.open(file, formats=FORMATS)

@@ -15,6 +15,7 @@ Decode = Callable[[], list[Picture]]
 MAX_PICTURE_SIDE = 65_535  # JPEG's own limit
 MAX_PICTURE_PIXELS = 80_000_000  # above a 64-megapixel photograph
 MAX_REQUEST_PIXELS = 300_000_000  # above 128 frames of 1080p
+MAX_SLOW_PIXELS = 2_100_000  # 1080p, which takes Python a few seconds
 MAX_PICTURES = 1024
 MAX_VIDEO_PACKETS = 250_000  # over two hours at 30 frames a second
 MAX_DECODED_PIXELS = 20_000_000_000  # every frame of five minutes of 1080p
@@ -42,6 +43,7 @@ class Budget:
     raw_bytes: int = field(default=0, init=False)
     pictures: int = field(default=0, init=False)
     pixels: int = field(default=0, init=False)
+    slow_pixels: int = field(default=0, init=False)
     video_packets: int = field(default=0, init=False)
     decoded_pixels: int = field(default=0, init=False)
     fetched_bytes: int = field(default=0, init=False)
@@ -55,9 +57,7 @@ class Budget:
     def charge_raw(self, shape: Shape) -> int:
         """Pay for raw frames, and return their size in bytes."""
         self.charge_frames(shape[0])
-        if (
-            max(shape) > self.max_raw_bytes
-        ):  # The product of absurd sides may be too long for Python to print.
+        if max(shape) > self.max_raw_bytes:  # The product of absurd sides may be too long to print.
             raise RequestError(self._too_many_bytes(f"more than {max(shape)}"))
         size = math.prod(shape)
         self.charge_raw_bytes(size)
@@ -76,6 +76,15 @@ class Budget:
                 f"this is picture {self.pictures} of the request; expected at most {MAX_PICTURES}"
             )
         self._charge_pixels(width * height)
+
+    def charge_slow_picture(self, pixels: int) -> None:
+        """Pay again for a picture that Pillow decodes in Python, a hundred times more slowly."""
+        self.slow_pixels += pixels
+        if self.slow_pixels > MAX_SLOW_PIXELS:
+            raise RequestError(
+                f"the request has {self.slow_pixels} pixels of QOI, run-length BMP or unusual PNM; "
+                f"expected at most {MAX_SLOW_PIXELS}, since they are slow to read: send PNG or JPEG"
+            )
 
     def charge_video(self, frames: int, pixels_each: int) -> None:
         self.charge_frames(frames)

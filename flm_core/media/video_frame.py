@@ -29,6 +29,12 @@ def display_size(
 
 
 def upright_rgb(frame: av.VideoFrame, size: tuple[int, int]) -> Pixels:
-    """Phones record sideways, and note the angle, counter-clockwise, beside the frames."""
+    """Phones record sideways or mirrored, and note beside the frames how to turn them."""
     pixels = frame.to_ndarray(width=size[0], height=size[1], format="rgb24", interpolation="BICUBIC")
-    return np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90)), dtype=np.uint8)
+    if matrix := frame.side_data.get("DISPLAYMATRIX"):
+        # The point (x, y) is shown at (ax + cy, bx + dy).
+        a, b, _, c, d = memoryview(bytes(matrix)).cast("i")[:5]
+        if abs(b) > abs(a):
+            pixels, a, d = pixels.swapaxes(0, 1), c, b
+        pixels = pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
+    return np.ascontiguousarray(pixels, dtype=np.uint8)

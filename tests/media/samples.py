@@ -48,14 +48,14 @@ def png(width, height, depth=8, colour_type=2, rows=b""):
     return b"\x89PNG\r\n\x1a\n" + chunks
 
 
-def video(frames, container="mp4", codec="libx264", rate=10, stamps=None, rotation=0, aspect=None, **options):
+def video(frames, container="mp4", codec="libx264", rate=10, stamps=None, turn=None, aspect=None, **options):
     file = io.BytesIO()
     with av.open(file, "w", format=container) as output:
         stream = output.add_stream(codec, rate, options=options)
         stream.height, stream.width = frames[0].shape[:2]
         stream.pix_fmt = {"ffv1": "bgr0", "mjpeg": "yuvj420p", "gif": "rgb8"}.get(codec, "yuv420p")
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if turn:
+            stream.set_display_rotation(*turn)
         if aspect:
             stream.codec_context.sample_aspect_ratio = aspect
         for number, pixels in enumerate(frames):

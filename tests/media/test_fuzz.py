@@ -1,4 +1,4 @@
-"""Damaged input gives pictures or a `RequestError`, and nothing else. FLM_TEST_FUZZ_INPUTS sets how many."""
+"""Damaged input gives pictures or a `RequestError`, and nothing else. FLM_TEST_FUZZ_COUNT sets how many."""
 
 import os
 import random
@@ -13,7 +13,7 @@ from flm_plugins.base import RequestError
 
 from .samples import b64, budget, numbered, saved, scene, video
 
-INPUTS = int(os.environ.get("FLM_TEST_FUZZ_INPUTS", "900"))
+COUNT = int(os.environ.get("FLM_TEST_FUZZ_COUNT", "900"))
 EXTREMES = [b"\0\0\0\0", b"\xff\xff\xff\xff", b"\x7f\xff\xff\xff", b"\0\0\x10\0", b"\1\0\0\0"]
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -69,7 +69,7 @@ def raw_frames():
 )
 def test_damaged_input(parser, share):
     files, open_part = parser()
-    refused, count = 0, round(INPUTS * share)
+    refused, count = 0, round(COUNT * share)
     for seed in range(count):
         rng = random.Random(seed)
         try:

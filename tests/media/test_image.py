@@ -163,6 +163,38 @@ def test_a_camera_jpeg_with_a_tail():
     assert np.array_equal(read_picture(data + b"a motion photo's video"), read_picture(data))
 
 
+@pytest.mark.parametrize("options", [{}, {"restart_marker_blocks": 1}, {"progressive": True}], ids=str)
+def test_a_jpeg_may_lack_its_end_marker(options):
+    data = saved(NOISE, "JPEG", **options)
+    for missing in (1, 2):
+        assert np.array_equal(read_picture(data[:-missing]), read_picture(data))
+
+
+@pytest.mark.parametrize("options", [{}, {"restart_marker_blocks": 1}], ids=str)
+def test_a_jpeg_that_lacks_pixels_is_refused_wherever_it_was_cut(options):
+    data = saved(NOISE[:16, :48], "JPEG", **options)
+    for size in range(len(data) - 4):
+        with pytest.raises(RequestError):
+            read_picture(data[:size])
+
+
+@pytest.mark.parametrize(
+    "header",
+    [b"qoif" + struct.pack(">IIBB", 1920, 1080, 3, 0), b"P3 1920 1080 255 ", b"P5 1920 1080 1023 "],
+    ids=["qoi", "text", "ten bits"],
+)
+def test_formats_that_are_slow_to_read_have_a_lower_limit(header):
+    spend = budget()
+    open_image(b64(header), spend)
+    with pytest.raises(RequestError, match="send PNG or JPEG"):
+        open_image(b64(header), spend)
+
+
+def test_a_scanners_16_bit_ppm_is_not_one_of_them():
+    large = scene(1200, 1800)
+    assert np.array_equal(read_picture(b"P6 1800 1200 65535 " + large.repeat(2).tobytes()), large)
+
+
 FILE = saved(NOISE[:5, :5])
 
 

@@ -79,10 +79,11 @@ def test_a_lossless_video_gives_the_very_pixels_as_single_views():
     assert all(picture.max_slices == 1 and picture.pixels.flags.c_contiguous for picture in pictures)
 
 
-@pytest.mark.parametrize("turns", [1, 2, 3])
-def test_a_phone_video_is_upright(turns):
-    stored = np.ascontiguousarray(np.rot90(scene(), -turns))
-    assert distance(read_video(video([stored], rotation=90 * turns))[0], scene()) < 4
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("turns", range(4))
+def test_a_phone_video_is_upright(turns, mirrored):
+    stored = np.ascontiguousarray(np.rot90(np.fliplr(scene()) if mirrored else scene(), -turns))
+    assert distance(read_video(video([stored], turn=(90 * turns, mirrored)))[0], scene()) < 4
 
 
 def test_wide_pixels_are_made_square_and_large_frames_shrunk():
