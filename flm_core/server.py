@@ -1,8 +1,6 @@
 """The HTTP servers: gunicorn, and waitress where gunicorn does not run."""
 
 import os
-import socket
-import struct
 import sys
 from typing import Any
 
@@ -12,21 +10,13 @@ from .admission import http_threads
 from .api import create_app, service_of
 from .api.body import MAX_BODY_BYTES
 from .settings import Settings
-
-
-def address(settings: Settings) -> str:
-    return (
-        f"[{settings.host}]:{settings.port}" if ":" in settings.host else f"{settings.host}:{settings.port}"
-    )
+from .slow_clients import Listener
 
 
 def gunicorn_config(settings: Settings) -> dict[str, Any]:
-    def drop_stalled_clients(worker: Any) -> None:
-        # gunicorn has no timeout for reading or writing. Accepted sockets inherit these from the listener.
-        timeval = struct.pack("ll", *divmod(round(settings.upload_timeout * 1e6), 10**6))
+    def drop_slow_clients(worker: Any) -> None:
         for listener in worker.sockets:
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeval)
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, timeval)
+            listener.sock = Listener(listener.sock, settings.upload_timeout)
 
     def stop_work(_arbiter: Any, worker: Any) -> None:
         # After SIGTERM the answers have finished by now. After Ctrl-C nobody should wait for them.
@@ -34,7 +24,7 @@ def gunicorn_config(settings: Settings) -> dict[str, Any]:
             _stop(worker.wsgi)
 
     return {
-        "bind": address(settings),
+        "bind": settings.address,
         "workers": 1,  # Weights and caches exist once.
         "worker_class": "gthread",
         "threads": http_threads(settings.q_len),
@@ -45,7 +35,7 @@ def gunicorn_config(settings: Settings) -> dict[str, Any]:
         "control_socket_disable": True,  # It has one path for all of a user's servers.
         "forwarder_headers": "",
         "proc_name": "flm",
-        "post_worker_init": drop_stalled_clients,
+        "post_worker_init": drop_slow_clients,
         "worker_exit": stop_work,
     }
 
@@ -70,7 +60,7 @@ def run_waitress(settings: Settings) -> None:
     app = create_app(settings)
     waitress.serve(
         app,
-        listen=address(settings),
+        listen=settings.address,
         threads=http_threads(settings.q_len),
         connection_limit=100 + http_threads(settings.q_len),
         channel_timeout=max(1, round(settings.upload_timeout)),

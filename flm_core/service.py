@@ -3,16 +3,15 @@
 import logging
 import os
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 
-from flm_plugins.base import Model, ModelError, Report
+from flm_plugins.base import Model, ModelError
 
 from .admission import Admission
 from .errors import ApiError
 from .job import Job
 from .media import FrameStore
 from .pool import Pool
+from .progress import progress_bars
 from .registry import Registry, UnknownModel
 from .scheduler import Scheduler
 from .settings import MIB, Settings
@@ -21,8 +20,6 @@ log = logging.getLogger(__name__)
 
 FAILED_TO_START = 3
 """The exit status at which gunicorn stops, rather than start another worker."""
-
-ProgressBars = Callable[[], AbstractContextManager[Report]]
 
 
 class Service:
@@ -39,14 +36,14 @@ class Service:
         self.starting = True
         self._preparing = True
 
-    def start(self, progress_bars: ProgressBars) -> None:
+    def start(self) -> None:
         """Fetch and load the served model in the background, so that `/health` and other models answer."""
         try:
             self.served = self.registry.find()
         except UnknownModel as error:
             self._give_up(str(error))
         else:
-            threading.Thread(target=self._start, args=(self.served, progress_bars), daemon=True).start()
+            threading.Thread(target=self._start, args=(self.served,), daemon=True).start()
 
     def close(self) -> bool:
         """Cancel all work. Return False if some cannot be interrupted: a download, or a long step."""
@@ -74,7 +71,7 @@ class Service:
         if state == "not installed":
             raise ApiError(404, f"{model.name} is not installed. Run `flm pull {model.name}`.", "model")
 
-    def _start(self, model: Model, progress_bars: ProgressBars) -> None:
+    def _start(self, model: Model) -> None:
         try:
             with progress_bars() as report:
                 model.prepare(report)

@@ -70,7 +70,10 @@ class Settings:
         (), "Hosts that pictures and videos may be fetched from.", type=_names, metavar="A,B"
     )
     upload_timeout: float = _flag(
-        30.0, "Drop a client that stalls this long.", type=click.FloatRange(0.1, 3600), metavar="SECONDS"
+        30.0,
+        "Drop a client that stalls or trickles this long.",
+        type=click.FloatRange(0.1, 3600),
+        metavar="SECONDS",
     )
 
     model_path: Path | None = _flag(None, "Where converted models are stored.", type=_Folder(exists=False))
@@ -123,6 +126,10 @@ class Settings:
             return cls.from_env()
         except click.UsageError as error:
             raise SystemExit(f"Error: {error.format_message()}") from None
+
+    @property
+    def address(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     @property
     def store(self) -> Path:

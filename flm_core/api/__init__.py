@@ -7,7 +7,6 @@ import msgspec
 from flask import Flask
 from flask.json.provider import JSONProvider
 
-from ..cli.progress import progress_bars
 from ..metrics import Metrics
 from ..service import Service
 from ..settings import Settings
@@ -38,5 +37,5 @@ def create_app(settings: Settings | None = None) -> Flask:
     app.extensions.update(flm=service, flm_metrics=Metrics(service))
     for module in (exchange, guards, failures, chat, frames, info, openapi, playground):
         app.register_blueprint(module.blueprint)
-    service.start(progress_bars)
+    service.start()
     return app

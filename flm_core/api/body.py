@@ -31,7 +31,7 @@ def read_body(hold: Hold, limit: int = MAX_BODY_BYTES) -> bytes:
             if declared is None:
                 hold(2 * body.tell())
     except (BlockingIOError, TimeoutError):
-        raise ApiError(408, "The upload stalled (--upload-timeout).") from None
+        raise ApiError(408, "The upload stalled, or was too slow (--upload-timeout).") from None
     except OSError:
         raise ApiError(400, "The upload broke off, or its chunks are malformed.") from None
     if declared and body.tell() < declared:

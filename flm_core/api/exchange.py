@@ -43,7 +43,7 @@ class Exchange:
         self.cleanup = ExitStack()
         self._connection = Connection(request.environ)
         self._route = request.url_rule.rule if request.url_rule else "unknown"
-        self._line = f"{request.remote_addr} {quote(request.method)} {quote(request.path[:200])}"
+        self._line = f"{request.remote_addr} {quote(request.method)} {quote(request.path[:200], '/:')}"
 
     def admit(self) -> Hold:
         return self.cleanup.enter_context(self.service.admission.enter())
@@ -70,8 +70,9 @@ class Exchange:
         seconds = time.perf_counter() - self.arrived
         self.metrics.requests.labels(self._route, self.status).inc()
         self.metrics.request_seconds.labels(self._route).observe(seconds)
-        facts = "".join(f" {name}={value}" for name, value in self.facts.items())
-        log.info("id=%s %s %d %.3fs%s", self.id, self._line, self.status, seconds, facts)
+        if (self._route, self.status) != ("/health", 200):  # A load balancer asks every few seconds.
+            facts = "".join(f" {name}={value}" for name, value in self.facts.items())
+            log.info("id=%s %s %d %.3fs%s", self.id, self._line, self.status, seconds, facts)
         if self.status >= 400:
             self._connection.discard_body()
 

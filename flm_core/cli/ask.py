@@ -7,9 +7,9 @@ from pathlib import Path
 
 import click
 
+from ..progress import progress_bars
 from .flags import fps_flag, json_flag, key_flag, max_tokens_flag, model_flag, question_argument, url_flag
 from .output import echo_piece
-from .progress import progress_bars
 
 
 @click.command()

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..progress import progress_bars
 from ..settings import model_argument
 from .flags import json_flag, key_flag, model_flags, url_flag
 from .output import echo_facts, echo_table
-from .progress import progress_bars
 
 if TYPE_CHECKING:
     from .client import Client

@@ -14,9 +14,9 @@ from typing import IO, Any
 
 import click
 
+from ..progress import progress_bars
 from .client import Client, ServerAway
 from .flags import find_model
-from .progress import progress_bars
 
 
 @contextmanager

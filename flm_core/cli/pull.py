@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
+from ..progress import progress_bars
 from .flags import find_model, model_flags
 from .output import echo_facts
-from .progress import progress_bars
 
 
 @click.command()

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..progress import progress_bars
 from ..settings import model_argument, options
 from .flags import key_flag, max_tokens_flag, model_flags, url_flag
 from .output import echo_piece
-from .progress import progress_bars
 
 if TYPE_CHECKING:
     from .client import Client

@@ -39,7 +39,7 @@ def serve(waitress: bool, **flags: Any) -> None:
         socket.create_server((settings.host, settings.port), family=family).close()
     except OSError as error:
         raise click.ClickException(
-            f"Cannot listen on {server.address(settings)}: {str(error.strerror).partition(' (while')[0]}. "
+            f"Cannot listen on {settings.address}: {str(error.strerror).partition(' (while')[0]}. "
             "Stop what is using it, or choose another --port or --host."
         ) from None
     (server.run_waitress if waitress else server.run_gunicorn)(settings)

@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
+from ..progress import progress_bars
 from .flags import fps_flag, json_flag, key_flag, max_tokens_flag, model_flag, question_argument, url_flag
 from .output import printable
-from .progress import progress_bars
 from .windows import LatestWindows, every_window
 
 _COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "show_default": True, "metavar": "N"}

@@ -2,7 +2,9 @@
 
 import http.client
 import json
+import select
 import socket
+import time
 from contextlib import ExitStack
 
 import psutil
@@ -56,6 +58,8 @@ HUGE = {
     "text with one emoji": (lambda: saying(b"a" * 250 * MIB + "🎞".encode()), "not base64"),
     "text with one escape": (lambda: saying(b"a" * 250 * MIB + rb"\ud83c\udf9e"), "not base64"),
     "quotes": (lambda: saying(rb"\"" * 50 * MIB), "not base64"),
+    "backslashes": (lambda: saying(b"\\" * 250 * MIB + b"."), "not base64"),
+    "line breaks": (lambda: saying(rb"\n" * 125 * MIB), "not base64"),
     "digits": (lambda: b'{"seed": %b}' % (b"9" * MIB), "not valid JSON"),
     "messages": (lambda: b'{"messages": [%b{}]}' % (b"{}," * 40_000), "found a list of 40001 items"),
 }
@@ -64,7 +68,18 @@ HUGE = {
 @pytest.mark.parametrize("kind", HUGE)
 def test_a_huge_body(server, kind):
     body, words = HUGE[kind]
+    before = server.worker.memory_info().rss
     assert words in error_of(server.post(CHAT, data=body()))
+    # An idle server collects no garbage, so a cycle through the refusal's traceback would keep the body.
+    wait_until(lambda: server.worker.memory_info().rss < before + 100 * MIB, 5, "the body to be freed")
+
+
+@pytest.mark.parametrize(
+    "piece", [rb"\/" * 4, rb"\u002B" * 4, b"A" * 64 + rb"\r\n"], ids=["slash", "plus", "lines"]
+)
+def test_base64_with_escapes_is_not_taken_for_text(server, piece):
+    body = saying(b"hi")[:-1] + b', "unknown": "%b"}' % (piece * (20 * MIB // len(piece)))
+    assert server.post(CHAT, data=body).ok
 
 
 def test_a_huge_schema(server):
@@ -97,6 +112,38 @@ def test_stalled_headers_are_dropped(server):
     with socket.create_connection(("127.0.0.1", server.port), timeout=20) as connection:
         connection.sendall(b"POST /v1/chat")
         assert connection.recv(1) == b""
+    assert "Traceback" not in server.log
+
+
+def trickle(connection):
+    """Send a byte well inside each timeout, until the server has something to say."""
+    for _ in range(50):
+        connection.sendall(b"a")
+        if select.select([connection], [], [], 0.2)[0]:
+            return
+    pytest.fail("the server is still listening")
+
+
+def test_a_trickled_upload_is_dropped(server):
+    with server.begin_post(CHAT, 10 * MIB, b" " * MIB) as connection:  # A quick start buys no time.
+        trickle(connection)
+        assert reply_on(connection)[0] == 408
+
+
+def test_trickled_headers_are_dropped(server):
+    with socket.create_connection(("127.0.0.1", server.port), timeout=20) as connection:
+        connection.sendall(b"POST /")
+        trickle(connection)
+
+
+def test_a_slow_but_steady_upload_is_answered(server):
+    def pieces():
+        for _ in range(8):
+            yield b" " * 8192
+            time.sleep(0.2)
+        yield saying(b"hi")
+
+    assert server.post(CHAT, data=pieces()).ok
 
 
 def test_bytes_are_reserved_before_they_are_read(scripted_server):

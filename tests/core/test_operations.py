@@ -98,6 +98,12 @@ def test_one_log_line_with_the_id_and_no_prompt(server, stream):
     assert "secret prompt" not in server.log
 
 
+def test_a_healthy_probe_is_not_logged(server):
+    probe, later = (server.get(path).headers["X-Request-ID"] for path in ("/health", "/v1/version"))
+    wait_until(lambda: later in server.log)
+    assert probe not in server.log
+
+
 def test_a_clients_text_cannot_forge_a_log_line(server):
     assert server.get("/health", headers={"X-Request-ID": "proxy-7"}).headers["X-Request-ID"] == "proxy-7"
     request_id = server.get("/a%0Aforged", headers={"X-Request-ID": "a b"}).headers["X-Request-ID"]
