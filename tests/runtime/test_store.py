@@ -17,16 +17,10 @@ from tests.support import ROOT
 from tools.layout import TOY
 
 
-@pytest.fixture(scope="module")
-def prepared(tmp_path_factory):
-    store = tmp_path_factory.mktemp("prepared")
-    prepare(toy(store))
-    return store
-
-
 @pytest.fixture
-def store(prepared, tmp_path):
-    return shutil.copytree(prepared, tmp_path / "store")
+def store(tmp_path):
+    prepare(toy(tmp_path / "store"))
+    return tmp_path / "store"
 
 
 @pytest.fixture

@@ -44,18 +44,14 @@ class Chat:
 
         A text far beyond `limit` tokens is refused without being tokenized. The exact check is the caller's.
         """
-        too_long = RequestError(
-            f"The messages are longer than the context of {limit} tokens: shorten them, or raise --ctx-len.",
-            "messages",
-        )
         if sum(len(m.text) + len(m.reasoning) for m in request.messages) > limit * _LONGEST_TOKEN:
-            raise too_long
+            raise _too_long(limit)
         messages = _system_first(request.messages)
         tools = request.tools if callable_tools(request) else ()
         pieces = self._template.render(messages, tools, thinking=request.thinking)
         text = "".join(piece for piece in pieces if isinstance(piece, str))
         if self._vocabulary.surely_exceeds(text, limit):
-            raise too_long
+            raise _too_long(limit)
 
         pictures = [part for message in messages for part in message.parts if isinstance(part, Picture)]
         cuts = [index for index, piece in enumerate(pieces) if piece == self._picture_id]
@@ -94,6 +90,13 @@ class Chat:
         for piece in pieces:
             ids += self._vocabulary.plain(piece) if isinstance(piece, str) else [piece]
         return ids
+
+
+def _too_long(limit: int) -> RequestError:
+    return RequestError(
+        f"The messages are longer than the context of {limit} tokens: shorten them, or raise --ctx-len.",
+        "messages",
+    )
 
 
 def _system_first(messages: Sequence[Message]) -> list[Message]:
