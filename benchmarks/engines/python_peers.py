@@ -52,7 +52,7 @@ class Transformers(PythonPeer):
 
 class OpenVino(PythonPeer):
     name = "OpenVINO"
-    setting = "2026.4 with optimum-intel 2.4, int8 weights, in process"
+    setting = "2026.4 with optimum-intel 2.4, int8 weights, logits for the last token only, in process"
 
     def set_up(self) -> Command:
         programs = self.workspace.venv(

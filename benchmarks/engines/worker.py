@@ -30,7 +30,21 @@ def load(peer: str, folder: str, threads: int) -> Any:
         return transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.bfloat16)
     from optimum.intel import OVModelForVisualCausalLM  # type: ignore[import-not-found]
 
-    return OVModelForVisualCausalLM.from_pretrained(folder, ov_config={"INFERENCE_NUM_THREADS": threads})
+    settings = {"INFERENCE_NUM_THREADS": threads}
+    model = OVModelForVisualCausalLM.from_pretrained(folder, ov_config=settings, compile=False)
+    keep_last_logits(model.language_model.model)
+    model.compile()
+    return model
+
+
+def keep_last_logits(graph: Any) -> None:
+    """The export scores every token of the prompt. That is slower, and 120 frames do not fit in 24 GB."""
+    from openvino import opset13  # type: ignore[import-not-found]
+
+    head = graph.output(0).get_node().input_value(0).get_node()
+    last_row = opset13.slice(head.input_value(0), [-1], [sys.maxsize], [1], [1])
+    head.input(0).replace_source_output(last_row.output(0))
+    graph.validate_nodes_and_infer_types()
 
 
 def answer(model: Any, processor: Any, text: str, paths: list[str], answer_tokens: int) -> dict[str, Any]:

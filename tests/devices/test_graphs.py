@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flm_plugins.base.runtime.architecture import in_line
-from flm_plugins.base.runtime.decoder import Memory
 from flm_plugins.base.runtime.devices.accelerator import Accelerator
 from flm_plugins.base.runtime.devices.padded_tower import FIRST_BUCKET, bucket_for
 from flm_plugins.base.runtime.devices.targets import Target
+from flm_plugins.base.runtime.sealed_memory import open_memory
 from flm_plugins.minicpm_v47.slicing import plan_slicing
 from tests.devices.stand_in import GPU, NPU
 from tests.oracle.compare import open_model
@@ -66,7 +66,7 @@ def test_the_delta_rule_in_standard_operators_equals_the_fused_one(parts, monkey
         monkeypatch.setattr(target, "has_linear_attention", lambda: False)
     path, unfused = parts.convert("decoder", "fp32"), parts.decoder("fp32")
     assert b"LinearAttention" in fused_path.read_bytes() and b"LinearAttention" not in path.read_bytes()
-    memories, rng = [Memory(decoder, 80) for decoder in (fused, unfused)], np.random.default_rng(0)
+    memories, rng = [open_memory(decoder, 80) for decoder in (fused, unfused)], np.random.default_rng(0)
     for count in 70, 1, 1, 8:
         rows, positions = (
             fused.embed(rng.integers(0, 400, count).tolist()),

@@ -35,9 +35,10 @@ def test_the_number_of_threads_changes_no_bit(load):
 
 def test_snapshots_of_one_clip_share_its_keys_and_values(load):
     model = load()
-    ask(model, FRAMES)
+    clip = np.tile(FRAMES, (6, 1, 1, 1))
+    ask(model, clip)
     first = model.status()["caches"]["prefixes"]["bytes"]
-    ask(model, FRAMES, "And then?")
+    ask(model, clip, "And then?")
     assert first < model.status()["caches"]["prefixes"]["bytes"] < 1.4 * first
 
 

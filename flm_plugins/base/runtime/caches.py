@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from cachetools import LRUCache
 
 from .checkpoint import Floats
-from .decoder import Arrays, Memory, Segment, Snapshot
+from .memory import Arrays, Memory, Segment, Snapshot
 
 _OVERHEAD = 512
 """Roughly what Python spends on holding an array. It matters when a model is tiny."""
@@ -61,16 +61,19 @@ class PrefixCache:
         return self._entries[held[-1]] if held else None
 
     def save(self, key: bytes, memory: Memory) -> None:
-        if key in self._entries or memory.snapshot_bytes() > self.limit:
+        if key in self._entries or not self.limit:
             return
-        snapshot = self._entries[key] = memory.snapshot()
+        snapshot = memory.snapshot()
+        if _own_bytes(snapshot) + sum(_bytes(segment.caches) for segment in snapshot.segments) > self.limit:
+            return  # It would push out everything else, and then itself.
+        self._entries[key] = snapshot
         self._account(snapshot, +1)
         while self.bytes > self.limit:
             self._account(self._entries.popitem(last=False)[1], -1)
 
     def _account(self, snapshot: Snapshot, change: int) -> None:
         """A segment is counted once, however many snapshots hold it."""
-        self.bytes += change * (_bytes(snapshot.states) + _array_bytes(snapshot.hidden))
+        self.bytes += change * _own_bytes(snapshot)
         for segment in snapshot.segments:
             was_held = segment in self._holders
             self._holders[segment] += change
@@ -78,6 +81,10 @@ class PrefixCache:
                 del self._holders[segment]
             if was_held != (segment in self._holders):
                 self.bytes += change * _bytes(segment.caches)
+
+
+def _own_bytes(snapshot: Snapshot) -> int:
+    return _bytes(snapshot.states) + _array_bytes(snapshot.hidden)
 
 
 def _array_bytes(array: Floats) -> int:

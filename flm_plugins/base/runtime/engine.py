@@ -6,9 +6,11 @@ from .. import Event, Finish, Options, Progress
 from .architecture import in_line
 from .caches import PrefixCache, ViewCache
 from .checkpoint import Floats
-from .decoder import Decoder, Memory
+from .decoder import Decoder
 from .head import Head
+from .memory import Memory
 from .prompt import Chunk, Prompt
+from .sealed_memory import open_memory
 from .text import Answer
 from .tower import Tower
 from .views import ViewSupply
@@ -62,7 +64,7 @@ class Engine:
             return Progress(len(prompt.ids), cached, done, supply.encoded, skipped + supply.cached)
 
         yield progress()
-        memory = Memory(self._decoder, len(prompt.ids) + room, snapshot)
+        memory = open_memory(self._decoder, len(prompt.ids) + room, snapshot)
         unsaved = None
         try:
             for chunk, key in zip(prompt.chunks, prompt.keys, strict=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,12 @@ from PIL import Image
 from .. import Message, Picture, Request
 from .architecture import in_line
 from .checkpoint import Floats
-from .decoder import Decoder, Memory
+from .decoder import Decoder
 from .head import Head
+from .memory import Memory
 from .planner import Planner
 from .prompt import Prompt
+from .sealed_memory import open_memory
 from .tower import Tower
 
 ANSWER_TOKENS = 40
@@ -36,12 +39,14 @@ class Agreement:
 
 
 def built_in_requests(*, pictures: bool) -> list[Request]:
-    requests = []
+    contents: list[tuple[str | Picture, ...]] = []
     for name, question in _QUESTIONS.items():
         with Image.open(_PICTURES / name) as image:
             parts = (Picture(np.asarray(image.convert("RGB"))), question) if pictures else (question,)
-        requests.append(Request((Message("user", parts),)))
-    return requests
+        contents.append(parts)
+    # One is long enough for its earlier tokens to be sealed in int8.
+    everything = tuple(chain(*contents)) * (1 if pictures else 8)
+    return [Request((Message("user", parts),)) for parts in (*contents, everything)]
 
 
 class Probes:
@@ -55,8 +60,13 @@ class Probes:
 
     def encode(self, tower: Tower | None) -> list[Floats]:
         """The embeddings of every prompt's views."""
+        if tower is None:
+            return []
         views = [view for prompt in self._prompts for view in prompt.views]
-        return tower.encode([tower.vision.cut(view.picture)[view.index] for view in views]) if tower else []
+        distinct = {view.key: view for view in views}
+        found = tower.encode([tower.vision.cut(view.picture)[view.index] for view in distinct.values()])
+        embeddings = dict(zip(distinct, found, strict=True))
+        return [embeddings[view.key] for view in views]
 
     def record(self, views: list[Floats], decoder: Decoder, head: Head, tick: Callable[[], None]) -> None:
         """Take this model's greedy answers as the reference."""
@@ -95,7 +105,7 @@ class Probes:
             rows = decoder.embed(prompt.ids)
             for view in prompt.views:
                 rows[view.start : view.stop] = next(embeddings)
-            memory = Memory(decoder, len(rows) + self._tokens)
+            memory = open_memory(decoder, len(rows) + self._tokens)
             memory.feed(rows, prompt.positions)
             yield prompt, memory
 

@@ -21,13 +21,16 @@ class Graph:
     def __init__(self, path: Path, opset: int = 21) -> None:
         self.opset = opset
         self._path = path
+        self._inputs: dict[str, Value] = {}
         self._weights = path.with_suffix(".weights")
         self._graph = ir.Graph([], [], nodes=[], opset_imports={"": opset}, name=path.stem)
 
     def input(self, name: str, shape: Sequence[int | str], dtype: DTypeLike = np.float32) -> Value:
-        value = ir.val(name, ir.DataType.from_numpy(np.dtype(dtype)), shape)
-        self._graph.inputs.append(value)
-        return value
+        """Asking again by the same name gives the same input."""
+        if name not in self._inputs:
+            self._inputs[name] = ir.val(name, ir.DataType.from_numpy(np.dtype(dtype)), shape)
+            self._graph.inputs.append(self._inputs[name])
+        return self._inputs[name]
 
     def output(self, name: str, value: Value) -> None:
         value.name, value.dtype = name, ir.DataType.FLOAT

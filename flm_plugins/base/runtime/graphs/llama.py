@@ -13,19 +13,17 @@ from .weights import Norm, Weights
 
 @dataclass(frozen=True)
 class Step:
-    """The inputs that every attention layer of a decoder graph reads."""
+    """The rotary tables of the tokens being fed, which every attention layer reads."""
 
     cos: Value
     sin: Value
-    last_index: Value
-    length: Value
 
 
 class Llama:
     """The graph turns `embeddings` into `hidden` rows.
 
-    What it remembers, it reads from inputs and writes to outputs of the same name plus `.next`, which
-    may be one buffer. Inputs named `cache.*` grow by a row for each token, and `state.*` keep their size.
+    What it remembers, it reads from inputs and writes to outputs of the same name plus `.next`. The
+    scheme adds those for keys and values. A relative may add `state.*`, which keep their size.
     """
 
     def __init__(self, config: Config, prefix: str, *, tied: bool) -> None:
@@ -60,7 +58,7 @@ class Llama:
         g, w = s.graph, weights[self.prefix]
         stream = g.input("embeddings", (1, "tokens", self.width))
         cos, sin = (g.input(name, ("tokens", len(self.frequencies))) for name in ("cos", "sin"))
-        step = Step(cos, sin, g.input("last_index", (1,), np.int32), g.input("length", (), np.int32))
+        step = Step(cos, sin)
         for index in range(self.layers):
             layer = w[f"layers.{index}"]
             stream = g.op("Add", stream, self.mix(s, layer, stream, step, index))
@@ -83,21 +81,9 @@ class Llama:
         return s.write(self.attend(s, q, k, v, step, index), w.dense("self_attn.o_proj", inner, self.width))
 
     def attend(self, s: Scheme, q: Value, k: Value, v: Value, step: Step, index: int) -> Value:
-        """Rotate queries and keys, append to the layer's cache, and attend causally."""
-        g = s.graph
+        """Rotate queries and keys, and attend to these and all earlier tokens."""
         q, k = (self._rotate(s, x, heads, step) for x, heads in ((q, self.heads), (k, self.kv_heads)))
-        names = f"cache.{index}.keys", f"cache.{index}.values"
-        past = [g.input(name, (1, self.kv_heads, "capacity", self.head_width)) for name in names]
-        mixed, *present = g.ops(
-            3,
-            "ms.GroupQueryAttention",
-            *(q, k, v, *past, step.last_index, step.length),
-            num_heads=self.heads,
-            kv_num_heads=self.kv_heads,
-        )
-        for name, value in zip(names, present, strict=True):
-            g.output(f"{name}.next", value)
-        return mixed
+        return s.causal_attention((q, k, v), index, self.heads, self.kv_heads, self.head_width)
 
     def _rotate(self, s: Scheme, x: Value, heads: int, step: Step) -> Value:
         first_row = np.zeros(1, np.int64)  # The tables hold just this step's tokens, in order.

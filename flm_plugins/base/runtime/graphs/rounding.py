@@ -17,8 +17,8 @@ _WHOLE_ROW = 1 << 30
 
 def round_weights(weight: Floats) -> tuple[NDArray[np.int8], Floats]:
     """Codes and steps."""
-    steps = np.abs(weight).max(axis=1, initial=1e-30) / np.float32(127)
-    return np.rint(weight / steps[:, None]).astype(np.int8), steps
+    steps = np.abs(weight).max(axis=-1, initial=1e-30) / np.float32(127)
+    return np.rint(weight / steps[..., None]).astype(np.int8), steps
 
 
 def row_steps(g: Graph, x: Value) -> Value:
@@ -31,5 +31,11 @@ def zeros_like(g: Graph, steps: Value, zero: np.uint8 | np.int8) -> Value:
 
 
 def round_rows(g: Graph, x: Value, steps: Value, zeros: Value | None) -> Value:
-    """Without `zeros`, codes run from 0 to 255. A row of zeros gets arbitrary codes, times a step of zero."""
+    """A row of zeros gets arbitrary codes, times a step of zero."""
     return g.op("QuantizeLinear", x, steps, zeros, axis=-1, block_size=_WHOLE_ROW)
+
+
+def round_probabilities(g: Graph, x: Value, peaks: Value) -> tuple[Value, Value]:
+    """Codes from 0 to 255, and steps. `peaks` holds each row's largest."""
+    steps = g.op("Mul", peaks, np.float32(1 / 255))
+    return round_rows(g, x, steps, None), steps

@@ -12,7 +12,8 @@ from .blockwise import blockwise_product
 from .graph import Graph, Value
 from .rotations import hadamard, rotate
 from .rounding import UNSIGNED_ZERO, round_rows, round_weights, row_steps, zeros_like
-from .scheme import Scheme
+from .scheme import Qkv, Scheme
+from .sealed_attention import sealed_attention
 from .weights import Dense, Norm
 
 
@@ -37,6 +38,9 @@ class Int8(Scheme):
         rotated, (centred,) = self.rotated(x, layer)
         differences = blockwise_product(self.graph, rotated, centred, bits=4, block=128)
         return self.graph.op("Add", differences, self.exact(x, Dense(average)))
+
+    def causal_attention(self, qkv: Qkv, layer: int, heads: int, groups: int, depth: int) -> Value:
+        return sealed_attention(self.graph, qkv, layer, heads, groups, depth)
 
     def rotated(self, x: Value, *layers: Dense) -> tuple[Value, list[Dense]]:
         """Rotated rows, and layers that give from them what they gave from `x`."""

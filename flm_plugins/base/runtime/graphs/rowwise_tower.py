@@ -13,7 +13,7 @@ import numpy as np
 from ..checkpoint import Floats
 from .graph import Value
 from .rotations import mean_preserving, rotate
-from .rounding import SIGNED_ZERO, UNSIGNED_ZERO, round_rows, row_steps, zeros_like
+from .rounding import SIGNED_ZERO, UNSIGNED_ZERO, round_probabilities, round_rows, row_steps, zeros_like
 from .rowwise import Int8
 from .scheme import unit
 from .weights import Dense, Norm, pad
@@ -89,8 +89,8 @@ class Int8Tower(Int8):
         for q, k, v, step in zip(*split, strict=True):
             scores = g.op("ms.MatMulIntegerToFloat", q, k, np.float32(depth**-0.5), step, UNSIGNED_ZERO)
             weights = g.op("Softmax", scores)
-            weight_steps.append(g.op("Mul", g.op("ReduceMax", weights, np.array([-1])), np.float32(1 / 255)))
-            codes = round_rows(g, weights, weight_steps[-1], None)
+            codes, weight_step = round_probabilities(g, weights, g.op("ReduceMax", weights, np.array([-1])))
+            weight_steps.append(weight_step)
             sums.append(g.op("ms.MatMulIntegerToFloat", codes, v, np.float32(1), np.float32(1)))
         steps = g.op("Mul", g.op("Concat", *weight_steps, axis=0), v_step)
         mixed = g.op("Mul", g.op("Concat", *sums, axis=0), steps)  # (heads, rows, depth)

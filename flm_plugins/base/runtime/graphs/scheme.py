@@ -6,6 +6,9 @@ from ..checkpoint import Floats
 from .graph import Graph, Value
 from .weights import Dense, Norm
 
+Qkv = tuple[Value, Value, Value]
+"""Queries, keys and values."""
+
 
 class Scheme:
     """A subclass computes the same functions faster, or in the operators that some device takes.
@@ -80,6 +83,19 @@ class Scheme:
             qkv = [self.graph.reshape(x, -1, window, self.width) for x in qkv]
         mixed = self.graph.op("ms.MultiHeadAttention", *qkv, num_heads=heads)
         return self.write(self.graph.reshape(mixed, 1, -1, self.width) if window else mixed, out)
+
+    def causal_attention(self, qkv: Qkv, layer: int, heads: int, groups: int, depth: int) -> Value:
+        """A decoder's attention over new and remembered tokens. `groups` of heads share keys and values."""
+        g = self.graph
+        names = f"cache.{layer}.keys", f"cache.{layer}.values"
+        past = [g.input(name, (1, groups, "capacity", depth)) for name in names]
+        lengths = g.input("last_index", (1,), np.int32), g.input("length", (), np.int32)
+        mixed, *present = g.ops(
+            3, "ms.GroupQueryAttention", *qkv, *past, *lengths, num_heads=heads, kv_num_heads=groups
+        )
+        for name, value in zip(names, present, strict=True):
+            g.output(f"{name}.next", value)
+        return mixed
 
     def gelu_mlp(self, stream: Value, norm: Norm, up: Dense, down: Dense) -> Value:
         """What a tower's MLP adds to the stream."""

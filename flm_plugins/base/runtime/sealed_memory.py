@@ -1,0 +1,68 @@
+"""The memory of a decoder whose attention is that of `graphs/sealed_attention.py`."""
+
+import numpy as np
+
+from .decoder import Decoder
+from .graphs.sealed_attention import BLOCK, seal
+from .memory import Arrays, Memory, PlainMemory, Segment, Snapshot
+
+SINKS = 16
+"""The first tokens are never sealed. They draw so much attention that their block would round to nothing."""
+
+
+class SealedMemory(Memory):
+    """Each step replaces the `recent.*` arrays, so snapshots may share them. A segment is a sealed block."""
+
+    def __init__(self, decoder: Decoder, capacity: int, snapshot: Snapshot | None) -> None:
+        super().__init__(decoder, snapshot)
+        self._recent: Arrays = {}
+        for spec in decoder.inputs("recent."):
+            empty = np.empty((*spec.shape[:2], 0, spec.shape[3]), np.float32)
+            self._recent[spec.name] = snapshot.states[spec.name] if snapshot else empty
+        self._sealed: Arrays = {}
+        for spec in decoder.inputs("sealed."):
+            dtype = np.int8 if spec.type == "tensor(int8)" else np.float32
+            self._sealed[spec.name] = np.empty((capacity // BLOCK, *spec.shape[1:]), dtype)
+        self._bind_blocks(0)
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.length, self._segments, self._copy_states() | self._recent, self.hidden)
+
+    def _step(self, count: int, inputs: Arrays, outputs: Arrays) -> None:
+        d = self._decoder.description
+        held = self.length - BLOCK * len(self._segments)
+        mask = np.triu(np.full((count, held + count), -np.inf, np.float32), held + 1)
+        grown = {
+            name: np.empty((d.kv_heads, 1, held + count, d.head_width), np.float32) for name in self._recent
+        }
+        self._run(
+            inputs | self._recent | {"mask": np.tile(mask, (d.heads // d.kv_heads, 1))},
+            outputs | {f"{name}.next": array for name, array in grown.items()},
+        )
+        self._recent = grown
+        for _ in range((held + count - SINKS) // BLOCK):
+            self._seal_oldest()
+
+    def _seal_oldest(self) -> None:
+        oldest = np.s_[SINKS : SINKS + BLOCK]
+        block: Arrays = {}
+        for layer in {name.split(".")[1] for name in self._recent}:
+            keys, values = (
+                self._recent[f"recent.{layer}.{part}"][:, 0, oldest] for part in ("keys", "values")
+            )
+            block |= {f"sealed.{layer}.{part}": array.copy() for part, array in seal(keys, values).items()}
+        self._recent = {name: np.delete(array, oldest, axis=2) for name, array in self._recent.items()}
+        self._segments += (Segment(block),)
+        self._bind_blocks(len(self._segments) - 1)
+
+    def _bind_blocks(self, first_new: int) -> None:
+        count = len(self._segments)
+        for name, array in self._sealed.items():
+            for index in range(first_new, count):
+                array[index] = self._segments[index].caches[name]
+            self._binding.bind_cpu_input(name, array[:count])
+
+
+def open_memory(decoder: Decoder, capacity: int, snapshot: Snapshot | None = None) -> Memory:
+    """Room for `capacity` tokens, of the kind that the decoder's graph reads."""
+    return (SealedMemory if decoder.inputs("sealed.") else PlainMemory)(decoder, capacity, snapshot)
