@@ -5,8 +5,8 @@ from html import escape
 from .engines import ENGINES
 from .results import RATE, Figure, Figures, rounded
 
-COLOURS = dict(zip(ENGINES, ("#0b6bcb", "#8a94a0", "#a9b1ba", "#c5cbd2"), strict=True))
-WIDTH, LABELS, LONGEST, LINE = 760, 120, 500, 20
+COLOURS = dict(zip(ENGINES, ("#0b6bcb", "#6e7781", "#8a94a0", "#a9b1ba", "#c5cbd2"), strict=True))
+WIDTH, LABELS, LONGEST, LINE = 780, 140, 500, 20
 
 
 def chart(figures: Figures) -> str:

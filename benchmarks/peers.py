@@ -12,7 +12,7 @@ from flm_plugins.base import Sampling
 from flm_plugins.base.runtime.text.sampling import Sampler
 from flm_plugins.minicpm_v47.architecture import DIALECT
 
-from .engines import Engine, Flm, LlamaCpp, OpenVino, Timing, Transformers
+from .engines import Engine, Flm, LlamaCpp, OpenVino, PatchedOpenVino, Timing, Transformers
 from .material import Question, clip, encode, long_text, sample
 from .results import RATE, Results
 from .workspace import MINICPM, SMOLVLM, Workspace
@@ -55,9 +55,9 @@ class Contest:
         if short := [case for name, case in SHORT_CASES.items() if name in cases]:
             self._take_turns(MINICPM, self.engines, short)
         if "smolvlm" in cases:
-            self._take_turns(SMOLVLM, self._without(OpenVino), [PHOTOGRAPH])
+            self._take_turns(SMOLVLM, self._without(OpenVino, PatchedOpenVino), [PHOTOGRAPH])
         if "frames-120" in cases:
-            for kind in self._without(Transformers):
+            for kind in self._without(Transformers, OpenVino):  # Unpatched, it needs over 24 GB.
                 self._long_clip(kind)
         if Flm in self.engines and {"intake", "sampling", "start"} & set(cases):
             for _ in range(self.repeats):
@@ -72,8 +72,8 @@ class Contest:
             if "smolvlm" in cases and kind in (Flm, LlamaCpp, Transformers):
                 kind(self.workspace, SMOLVLM).set_up()
 
-    def _without(self, unwanted: type[Engine]) -> list[type[Engine]]:
-        return [kind for kind in self.engines if kind is not unwanted]
+    def _without(self, *unwanted: type[Engine]) -> list[type[Engine]]:
+        return [kind for kind in self.engines if kind not in unwanted]
 
     def _take_turns(self, model: str, kinds: Sequence[type[Engine]], cases: list[Case]) -> None:
         with ExitStack() as stack:

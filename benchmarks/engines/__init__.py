@@ -3,8 +3,10 @@
 from .engine import Engine, Timing
 from .flm import Flm
 from .llama_cpp import LlamaCpp
-from .python_peers import OpenVino, Transformers
+from .python_peers import OpenVino, PatchedOpenVino, Transformers
 
-ENGINES: dict[str, type[Engine]] = {engine.name: engine for engine in (Flm, OpenVino, LlamaCpp, Transformers)}
+ENGINES: dict[str, type[Engine]] = {
+    engine.name: engine for engine in (Flm, OpenVino, PatchedOpenVino, LlamaCpp, Transformers)
+}
 
-__all__ = ["ENGINES", "Engine", "Flm", "LlamaCpp", "OpenVino", "Timing", "Transformers"]
+__all__ = ["ENGINES", "Engine", "Flm", "LlamaCpp", "OpenVino", "PatchedOpenVino", "Timing", "Transformers"]

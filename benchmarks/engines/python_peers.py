@@ -52,7 +52,7 @@ class Transformers(PythonPeer):
 
 class OpenVino(PythonPeer):
     name = "OpenVINO"
-    setting = "2026.4 with optimum-intel 2.4, int8 weights, logits for the last token only, in process"
+    setting = "2026.4 with optimum-intel 2.4, int8 weights, in process"
 
     def set_up(self) -> Command:
         programs = self.workspace.venv(
@@ -68,3 +68,8 @@ class OpenVino(PythonPeer):
             [programs / "optimum-cli", *export.split(), self.checkpoint, exported],
         )
         return [programs / "python", "-P", WORKER, self.name, exported, str(THREADS)]
+
+
+class PatchedOpenVino(OpenVino):
+    name = "OpenVINO-patched"
+    setting = "the same, with its graph edited to score only the prompt's last token"

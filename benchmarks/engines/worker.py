@@ -32,7 +32,8 @@ def load(peer: str, folder: str, threads: int) -> Any:
 
     settings = {"INFERENCE_NUM_THREADS": threads}
     model = OVModelForVisualCausalLM.from_pretrained(folder, ov_config=settings, compile=False)
-    keep_last_logits(model.language_model.model)
+    if peer == "OpenVINO-patched":
+        keep_last_logits(model.language_model.model)
     model.compile()
     return model
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flm_plugins.base.runtime.architecture import Positions
 from flm_plugins.base.runtime.checkpoint import Config, Floats
@@ -22,6 +23,11 @@ class Qwen35(Llama):
         self._axes = np.zeros(len(self.frequencies), int)
         for axis in (1, 2):
             self._axes[axis : 3 * config["rope_parameters"]["mrope_section"][axis] : 3] = axis
+
+    def feeds(self, positions: Positions) -> dict[str, NDArray[np.generic]]:
+        """`windows` lists the rows that each token's convolution reads."""
+        windows = np.arange(len(positions))[:, None] + np.arange(self._taps)
+        return super().feeds(positions) | {"windows": windows.astype(np.int32)}
 
     def angles(self, positions: Positions) -> Floats:
         return np.asarray(positions[:, self._axes].astype(np.float32, order="C") * self.frequencies)
@@ -90,8 +96,7 @@ class Qwen35(Llama):
         name = f"state.{index}.convolution"
         rows = g.op("Concat", g.input(name, (1, lag, len(kernel))), x, axis=1)
         g.output(f"{name}.next", g.op("Gather", rows, np.arange(-lag, 0), axis=1))
-        firsts = g.op("Range", np.int64(0), g.op("Squeeze", g.op("Shape", x, start=1, end=2)), np.int64(1))
-        indices = g.op("Add", g.reshape(firsts, -1, 1), np.arange(self._taps))
+        indices = g.input("windows", ("tokens", self._taps), np.int32)
         windows = g.op("Gather", rows, indices, axis=1)  # (1, tokens, taps, channels)
         return g.op("ReduceSum", g.op("Mul", windows, kernel.T), np.array([2]), keepdims=0)
 

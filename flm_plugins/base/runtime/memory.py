@@ -57,9 +57,8 @@ class Memory(ABC):
         if len(embeddings) > (most := self._decoder.most_rows):
             cuts = [slice(start, start + most) for start in range(0, len(embeddings), most)]
             return np.concatenate([self.feed(embeddings[cut], positions[cut]) for cut in cuts])
-        angles = self._decoder.description.angles(positions)
         outputs = np.empty_like(embeddings[None])
-        inputs = {"embeddings": embeddings[None], "cos": np.cos(angles), "sin": np.sin(angles)}
+        inputs = {"embeddings": embeddings[None], **self._decoder.description.feeds(positions)}
         self._step(len(embeddings), inputs, {"hidden": outputs})
         self.length += len(embeddings)
         self.hidden = outputs[0, -1].copy()

@@ -21,7 +21,7 @@ from .sessions import Session, open_session
 from .store import building, delete, remembered
 from .tower import Tower
 
-FORMAT = 6
+FORMAT = 8
 """Raise it when the graphs change: what was converted before is then rebuilt."""
 
 

@@ -22,7 +22,7 @@ class SealedMemory(Memory):
         self._sealed: Arrays = {}
         for spec in decoder.inputs("sealed."):
             dtype = np.int8 if spec.type == "tensor(int8)" else np.float32
-            self._sealed[spec.name] = np.empty((capacity // BLOCK, *spec.shape[1:]), dtype)
+            self._sealed[spec.name] = np.zeros((capacity // BLOCK + 1, *spec.shape[1:]), dtype)
         self._bind_blocks(0)
 
     def snapshot(self) -> Snapshot:
@@ -60,7 +60,9 @@ class SealedMemory(Memory):
         for name, array in self._sealed.items():
             for index in range(first_new, count):
                 array[index] = self._segments[index].caches[name]
-            self._binding.bind_cpu_input(name, array[:count])
+            self._binding.bind_cpu_input(name, array[: count or 1])
+        # Older runtimes cannot multiply by no blocks, so until there is one they get a hidden one.
+        self._binding.bind_cpu_input("block_mask", np.array([0 if count else -np.inf], np.float32))
 
 
 def open_memory(decoder: Decoder, capacity: int, snapshot: Snapshot | None = None) -> Memory:

@@ -50,6 +50,11 @@ class Llama:
             np.arange(0, rotated, 2, dtype=np.float32) / rotated
         )
 
+    def feeds(self, positions: NDArray[np.int64]) -> dict[str, NDArray[np.generic]]:
+        """The graph's inputs that follow from where the new tokens stand."""
+        angles = self.angles(positions)
+        return {"cos": np.cos(angles), "sin": np.sin(angles)}
+
     def angles(self, positions: NDArray[np.int64]) -> Floats:
         """Rotary angles (tokens, frequencies) for positions (tokens, 3). Llama reads the first axis only."""
         return np.asarray(positions[:, :1].astype(np.float32) * self.frequencies)

@@ -35,7 +35,7 @@ def seal(keys: Floats, values: Floats) -> dict[str, NDArray[Any]]:
 
 
 def sealed_attention(g: Graph, qkv: Qkv, layer: int, heads: int, groups: int, depth: int) -> Value:
-    """`Scheme.causal_attention`. The input `mask` is added to the scores of the recent tokens."""
+    """`Scheme.causal_attention`. The inputs `mask` and `block_mask` hide recent tokens and all blocks."""
 
     def by_head(x: Value, per_group: int) -> Value:
         return g.op("Transpose", g.reshape(x, -1, groups, per_group, depth), perm=(1, 2, 0, 3))
@@ -69,6 +69,7 @@ def sealed_attention(g: Graph, qkv: Qkv, layer: int, heads: int, groups: int, de
     values = sealed("values", BLOCK, depth)
     blocks = g.op("ms.MatMulIntegerToFloat", codes, values, _ONE, sealed("value_steps", 1, depth))
 
+    masses = g.op("Add", masses, g.input("block_mask", (1,)))
     masses = g.op("Concat", g.reshape(recent_mass, 1, groups, -1, 1), masses, axis=0)
     shares = g.op("Softmax", masses, axis=0)
     first, rest = (g.op("Slice", shares, np.array([a]), np.array([b])) for a, b in ((0, 1), (1, 1 << 30)))
