@@ -14,7 +14,7 @@ MAX_FRAME_PIXELS = 1280 * 720  # A frame is one view, which a model shrinks furt
 
 def require_pyav() -> None:
     if find_spec("av") is None:
-        raise RequestError("reading video needs PyAV: pip install 'flm-frames[video]'")
+        raise RequestError("reading video needs PyAV, the server's video extra: pip install av")
 
 
 def open_video(url: str, budget: Budget, fps: float | None = None, max_frames: int | None = None) -> Decode:

@@ -51,3 +51,9 @@ def test_the_caches_keep_within_their_bytes(load):
         ask(model, FRAMES[start : start + 2])
         for name, cache in model.status()["caches"].items():
             assert limits[name] / 2 < cache["bytes"] <= limits[name]
+
+
+@pytest.mark.parametrize(("room", "encoded"), [(1 << 20, 5), (0, 0)])
+def test_warming_encodes_only_what_can_be_kept(load, room, encoded):
+    *_, last = load(view_cache_bytes=room).warm([Picture(frame) for frame in FRAMES]).steps
+    assert last.views_encoded == encoded

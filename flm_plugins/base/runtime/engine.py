@@ -31,9 +31,9 @@ class Engine:
         return {name: {"bytes": c.bytes, "hits": c.hits, "misses": c.misses} for name, c in caches.items()}
 
     def warm(self, prompt: Prompt) -> Iterator[Event]:
-        """Put the prompt's views in the cache."""
+        """Put the prompt's views in the cache, if it is on."""
         supply = ViewSupply(prompt.views, self._tower, self._views)
-        for view in prompt.views:
+        for view in prompt.views if self._views.limit else ():
             for _ in supply.provide(view):
                 yield Progress(len(prompt.ids), 0, view.stop, supply.encoded, supply.cached)
             del supply.ready[view]
