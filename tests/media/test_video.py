@@ -177,5 +177,5 @@ def test_sound_alone_is_refused():
 
 def test_without_pyav_the_message_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
-    with pytest.raises(RequestError, match=r"flm-frames\[video\]"):
+    with pytest.raises(RequestError, match="pip install av"):
         read_video(b"video")
