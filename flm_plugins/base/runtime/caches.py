@@ -24,9 +24,6 @@ class ViewCache:
     def bytes(self) -> int:
         return int(self._entries.currsize)
 
-    def __contains__(self, key: Hashable) -> bool:
-        return key in self._entries
-
     def get(self, key: Hashable) -> Floats | None:
         found = self._entries.get(key)
         self.hits += found is not None

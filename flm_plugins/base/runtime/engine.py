@@ -45,7 +45,7 @@ class Engine:
         if answer is None:
             yield Finish("length")
             return
-        position = int(prompt.positions.max()) + 1
+        position = prompt.answer_position
         while True:
             token, events = answer.take(self._head.logits(memory.hidden, answer.allowed))
             yield from events

@@ -17,6 +17,7 @@ from .memory import Memory
 from .planner import Planner
 from .prompt import Prompt
 from .sealed_memory import open_memory
+from .text.sampling import log_total
 from .tower import Tower
 
 ANSWER_TOKENS = 40
@@ -72,7 +73,7 @@ class Probes:
         """Take this model's greedy answers as the reference."""
         for prompt, memory in self._prefilled(views, decoder):
             rows = [_log_softmax(head.logits(memory.hidden))]
-            for position in in_line(self._tokens - 1, int(prompt.positions.max()) + 1):
+            for position in in_line(self._tokens - 1, prompt.answer_position):
                 token = int(rows[-1].argmax())
                 if token in self._stop_ids and len(rows) > 1:
                     break
@@ -87,7 +88,7 @@ class Probes:
         divergences, matches = [], []
         for (prompt, memory), reference in zip(self._prefilled(views, decoder), self._reference, strict=True):
             answer = reference.argmax(axis=1)[:-1].tolist()
-            positions = in_line(len(answer), int(prompt.positions.max()) + 1)
+            positions = in_line(len(answer), prompt.answer_position)
             outputs = [memory.hidden, *memory.feed(decoder.embed(answer), positions)]
             for expected, hidden in zip(reference, outputs, strict=True):
                 found = _log_softmax(head.logits(hidden))
@@ -111,5 +112,4 @@ class Probes:
 
 
 def _log_softmax(logits: Floats) -> Floats:
-    shifted = logits - logits.max()
-    return np.asarray(shifted - np.log(np.exp(shifted).sum()))
+    return logits - log_total(logits)

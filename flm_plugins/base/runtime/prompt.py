@@ -6,7 +6,7 @@ and an answer is the same whether or not an earlier request left a snapshot at o
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
@@ -50,8 +50,13 @@ class Prompt:
     positions: Positions
     views: list[View]
     chunks: list[Chunk]
-    landmarks: set[int] = field(default_factory=set)
+    landmarks: set[int]
     """The cuts at which another request is likely to resume."""
+
+    @property
+    def answer_position(self) -> int:
+        """Of the answer's first token. Pictures take fewer positions than tokens."""
+        return int(self.positions.max()) + 1
 
     @cached_property
     def keys(self) -> list[bytes]:

@@ -13,7 +13,7 @@ import numpy as np
 import onnxruntime as ort
 
 from ... import ModelError
-from ..sessions import Session
+from ..sessions import Session, common_options
 from .targets import Target
 
 _DTYPES = {"tensor(float)": np.float32, "tensor(int32)": np.int32}
@@ -27,12 +27,9 @@ class Placement:
 
 
 def session_options(threads: int) -> ort.SessionOptions:
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 3
+    options = common_options(threads)
     # Higher levels make operators that only the CPU has.
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    options.enable_mem_pattern = False
     return options
 
 
