@@ -6,7 +6,17 @@ from typing import Any
 
 import msgspec
 
-from flm_plugins.base import Message, Model, Picture, Request, RequestError, Sampling, Tool, ToolCall
+from flm_plugins.base import (
+    PENALTY_FIELDS,
+    Message,
+    Model,
+    Picture,
+    Request,
+    RequestError,
+    Sampling,
+    Tool,
+    ToolCall,
+)
 
 from ..admission import Hold
 from ..service import Service
@@ -88,7 +98,7 @@ def _sampling(body: Body) -> Sampling:
     if "top_k" in given:
         given["top_k"] = max(0, given["top_k"])  # Other servers' clients say -1 for no limit.
     given["logit_bias"] = {int(token): float(bias) for token, bias in given.get("logit_bias", {}).items()}
-    return Sampling(**given)
+    return Sampling(**given, unset=tuple(name for name in PENALTY_FIELDS if name not in given))
 
 
 def _bounded_schema(schema: Body, field: str) -> Body:

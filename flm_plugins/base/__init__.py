@@ -5,11 +5,12 @@ from .events import Event, Finish, Logprob, Progress, Token
 from .hooks import ENTRY_POINT_GROUP, hookimpl
 from .model import Capabilities, Check, Device, Model, Plan, Report
 from .options import Options, Precision
-from .request import MAX_SLICES, Message, Picture, Request, Sampling, Tool, ToolCall
+from .request import MAX_SLICES, PENALTY_FIELDS, Message, Picture, Request, Sampling, Tool, ToolCall
 
 __all__ = [
     "ENTRY_POINT_GROUP",
     "MAX_SLICES",
+    "PENALTY_FIELDS",
     "Capabilities",
     "Check",
     "Device",

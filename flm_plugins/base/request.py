@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 MAX_SLICES = 9
+PENALTY_FIELDS = ("presence_penalty", "frequency_penalty", "repetition_penalty", "repeat_last_n")
 
 
 @dataclass(eq=False)
@@ -84,8 +85,12 @@ class Sampling:
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     repetition_penalty: float = 1.0
+    repeat_last_n: int = -1
+    """The penalties count this many of the answer's latest tokens; -1 is no limit."""
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     ignore_eos: bool = False
+    unset: tuple[str, ...] = ()
+    """The `PENALTY_FIELDS` that the client left out. They hold neutral values, which a model may replace."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -44,6 +45,11 @@ class Toy(MiniCpmV47):
     exact_name = True
     description = "A toy for tests: it names the colours of up to four frames, and knows nothing else"
     source = Path(__file__).with_name("toy")
+
+    def describe(self, checkpoint: Checkpoint) -> Architecture:
+        from .architecture import TOY_DIALECT
+
+        return replace(super().describe(checkpoint), dialect=TOY_DIALECT)
 
 
 @hookimpl

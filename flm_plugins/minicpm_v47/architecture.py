@@ -1,5 +1,7 @@
 """MiniCPM-V 4.7's parts, put together."""
 
+from dataclasses import replace
+
 from flm_plugins.base import Sampling
 from flm_plugins.base.runtime.architecture import Architecture
 from flm_plugins.base.runtime.checkpoint import Checkpoint
@@ -15,11 +17,14 @@ _GROUNDING_TAGS = frozenset(
 )
 
 DIALECT = Dialect(
-    sampling=Sampling(temperature=0.7, top_p=0.95, top_k=100),  # The publisher's advice.
+    # The filters are the publisher's advice. The penalty is FastFlowLM's, against lists that loop.
+    sampling=Sampling(temperature=0.7, top_p=0.95, top_k=100, presence_penalty=1.5, repeat_last_n=64),
     picture_marker=PLACEHOLDER,
     plain_tokens=_GROUNDING_TAGS,
     tool_format=XmlToolFormat(),
 )
+TOY_DIALECT = replace(DIALECT, sampling=replace(DIALECT.sampling, presence_penalty=0, repeat_last_n=-1))
+"""The toy must say "red red" of two red frames."""
 
 
 def describe(checkpoint: Checkpoint) -> Architecture:

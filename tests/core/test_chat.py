@@ -32,17 +32,24 @@ def test_sampling_fields_reach_the_model_and_do_not_stick(server):
         "presence_penalty": 1,
         "frequency_penalty": -1,
         "repetition_penalty": 1.1,
+        "repeat_last_n": 8,
         "logit_bias": {"7": -100},
         "ignore_eos": True,
     }
     seen = request_seen(server.chat("hi", max_tokens=9, max_completion_tokens=7.0, **sampling))
-    assert (seen["sampling"], seen["max_tokens"]) == (sampling, 7)
+    assert (seen["sampling"], seen["max_tokens"]) == (sampling | {"unset": []}, 7)
     assert request_seen(server.chat("hi")) == before
     assert (before["max_tokens"], before["sampling"]["temperature"], before["thinking"]) == (
         4096,
         None,
         False,
     )
+
+
+def test_a_penalty_that_is_left_out_is_neutral_and_listed(server):
+    seen = request_seen(server.chat("hi", presence_penalty=0, repeat_last_n=None, unset=["seed"]))["sampling"]
+    assert seen["unset"] == ["frequency_penalty", "repetition_penalty", "repeat_last_n"]
+    assert [seen[name] for name in seen["unset"]] == [0, 1, -1]
 
 
 def test_null_means_not_sent_and_unknown_fields_are_ignored(server):

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flm_plugins.base import Sampling
+from flm_plugins.base import PENALTY_FIELDS, Sampling
 from flm_plugins.base.runtime.text.sampling import Sampler, largest
 
 LOGITS = np.log(np.array([0.1, 0.4, 0.2, 0.3], np.float32))
@@ -60,6 +60,29 @@ def test_penalties():
     assert draws(1, logits, [0], temperature=0, presence_penalty=1) == [0]
     assert draws(3, logits, [0], temperature=0, repetition_penalty=3) == [1, 2, 0]
     assert draws(1, logits, [2], temperature=0, repetition_penalty=1e-320) == [2]
+
+
+@pytest.mark.parametrize(
+    "penalty", [{"presence_penalty": 2}, {"frequency_penalty": 2}, {"repetition_penalty": 3}]
+)
+@pytest.mark.parametrize(("window", "expected"), [(0, [0, 0, 0, 0]), (1, [0, 1, 0, 1]), (2, [0, 1, 2, 0])])
+def test_penalties_forget_what_leaves_the_window(penalty, window, expected):
+    logits = np.array([3, 2.5, 1.2, -1], np.float32)
+    assert draws(4, logits, [0], temperature=0, repeat_last_n=window, **penalty) == expected
+
+
+def test_a_models_penalties_hold_in_free_text_and_a_requests_everywhere():
+    logits, defaults = np.array([3, 2.5, 1.2], np.float32), Sampling(presence_penalty=2, repeat_last_n=1)
+
+    def answer(allowed, **named):
+        unset = tuple(name for name in PENALTY_FIELDS if name not in named)
+        sampler = Sampler(Sampling(temperature=0, unset=unset, **named), defaults, ())
+        return [sampler.sample(logits, allowed) for _ in range(4)]
+
+    assert answer(None) == answer(None, frequency_penalty=0) == [0, 1, 0, 1]
+    assert answer(None, repeat_last_n=2) == [0, 1, 2, 0]
+    assert answer(None, presence_penalty=0) == answer(np.arange(3)) == [0, 0, 0, 0]
+    assert answer(np.arange(3), presence_penalty=2) == [0, 1, 2, 0]
 
 
 def test_seeds():

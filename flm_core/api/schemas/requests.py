@@ -67,6 +67,7 @@ class ChatRequest(Schema):
     presence_penalty = Number(-2, 2)
     frequency_penalty = Number(-2, 2)
     repetition_penalty = Number(0, 10, above=True)
+    repeat_last_n = Integer(-1)
     logit_bias = Typed("an object from token ids to numbers from -100 to 100", (dict,), _biases)
     ignore_eos = Boolean()
     logprobs = Boolean(load_default=False)

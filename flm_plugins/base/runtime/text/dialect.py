@@ -25,7 +25,7 @@ class ToolFormat(ABC):
 @dataclass(frozen=True)
 class Dialect:
     sampling: Sampling = field(default_factory=Sampling)
-    """The `temperature`, `top_p` and `top_k` of a request that names none."""
+    """The `temperature`, `top_p` and `top_k` of a request that names none, and its penalties in free text."""
     picture_marker: str | None = None
     """The token that the chat template writes for one picture."""
     plain_tokens: frozenset[str] = frozenset()

@@ -1,7 +1,7 @@
 """Choosing a token. The filters apply in the order of transformers: temperature, top-k, top-p, min-p."""
 
-from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,40 +39,43 @@ class Sampler:
 
     def __init__(self, asked: Sampling, defaults: Sampling, prompt_ids: Sequence[int]) -> None:
         self._asked = asked
+        # JSON repeats its quotes and keys by design, so the model's own penalties are for free text alone.
+        self._in_free_text = replace(asked, **{name: getattr(defaults, name) for name in asked.unset})
         self._temperature = _first(asked.temperature, defaults.temperature, 1.0)
         self._top_p = _first(asked.top_p, defaults.top_p, 1.0)
         self._top_k = int(_first(asked.top_k, defaults.top_k, 0))
         self._random = np.random.default_rng(None if asked.seed is None else asked.seed % 2**64)
-        self._counts: Counter[int] = Counter()
-        self._seen = set(prompt_ids) if asked.repetition_penalty != 1 else set()
+        self._prompt_ids = np.unique(np.array(prompt_ids, np.intp))
+        self._answer_ids: list[int] = []
 
     def sample(self, logits: Logits, allowed: Ids | None = None, banned: Sequence[int] = ()) -> int:
         """Pick one of `allowed`, or else any token that is not `banned`. The logits are left as they are."""
-        scores = self._adjust(logits, banned if allowed is None else ())
-        token = self._draw(scores) if allowed is None else int(allowed[self._draw(scores[allowed])])
-        self._counts[token] += 1
-        self._seen.add(token)
+        if allowed is None:
+            token = self._draw(self._adjust(logits, self._in_free_text, banned))
+        else:
+            token = int(allowed[self._draw(self._adjust(logits, self._asked)[allowed])])
+        self._answer_ids.append(token)
         return token
 
-    def _adjust(self, logits: Logits, banned: Sequence[int]) -> Logits:
-        asked = self._asked
-        counted = asked.presence_penalty or asked.frequency_penalty
-        if not (banned or counted or asked.logit_bias or asked.repetition_penalty != 1):
-            return logits
+    def _adjust(self, logits: Logits, settings: Sampling, banned: Sequence[int] = ()) -> Logits:
         scores = logits.copy()
-        if asked.repetition_penalty != 1:
-            seen = np.fromiter(self._seen, np.intp)
-            old, penalty = (
-                scores[seen].astype(np.float64),
-                np.clip(asked.repetition_penalty, 1 / _HUGE, _HUGE),
-            )
-            scores[seen] = np.where(old > 0, old / penalty, old * penalty).clip(-_HUGE, _HUGE)
-        if counted:
-            times = np.fromiter(self._counts.values(), np.float32)
-            scores[list(self._counts)] -= asked.presence_penalty + asked.frequency_penalty * times
-        scores[list(asked.logit_bias)] += np.fromiter(asked.logit_bias.values(), np.float32)
+        if settings.presence_penalty or settings.frequency_penalty or settings.repetition_penalty != 1:
+            self._penalise(scores, settings)
+        scores[list(settings.logit_bias)] += np.fromiter(settings.logit_bias.values(), np.float32)
         scores[list(banned)] = -np.inf
         return scores
+
+    def _penalise(self, scores: Logits, settings: Sampling) -> None:
+        """Only the repetition penalty counts the prompt, and only if there is no window."""
+        unlimited = settings.repeat_last_n < 0
+        start = 0 if unlimited else max(0, len(self._answer_ids) - settings.repeat_last_n)
+        ids, times = np.unique(np.array(self._answer_ids[start:], np.intp), return_counts=True)
+        if settings.repetition_penalty != 1:
+            seen = np.concatenate([self._prompt_ids, ids]) if unlimited else ids
+            old = scores[seen].astype(np.float64)
+            penalty = np.clip(settings.repetition_penalty, 1 / _HUGE, _HUGE)
+            scores[seen] = np.where(old > 0, old / penalty, old * penalty).clip(-_HUGE, _HUGE)
+        scores[ids] -= settings.presence_penalty + settings.frequency_penalty * times
 
     def _draw(self, scores: Logits) -> int:
         best = int(scores.argmax())
