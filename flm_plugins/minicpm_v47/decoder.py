@@ -7,7 +7,10 @@ from numpy.typing import NDArray
 
 from flm_plugins.base.runtime.architecture import Positions
 from flm_plugins.base.runtime.checkpoint import Config, Floats
-from flm_plugins.base.runtime.graphs import Dense, Llama, Norm, Scheme, Step, Value, Weights, delta_rule
+from flm_plugins.base.runtime.graphs import Llama, Norm, Scheme, Step, Value, Weights, delta_rule
+
+_PARTS = 2
+"""A delta-rule head's values do not mix, so it runs as this many, whose states each fit the L1 cache."""
 
 
 class Qwen35(Llama):
@@ -48,13 +51,12 @@ class Qwen35(Llama):
         g = s.graph
         inner, shared = self.heads * self.head_width, self.kv_heads * self.head_width
         # Each head's rows are its query, then its gate.
-        both = w.dense("q_proj", self.width, 2 * inner).weight.reshape(
-            self.heads, 2, self.head_width, self.width
-        )
+        q_proj = w.dense("q_proj", self.width, 2 * inner)
+        both = q_proj.weight.reshape(self.heads, 2, self.head_width, self.width)
         q, gate, k, v = s.read(
             stream,
             norm,
-            *(Dense(both[:, half].reshape(inner, self.width)) for half in (0, 1)),
+            *(replace(q_proj, weight=both[:, half].reshape(inner, self.width)) for half in (0, 1)),
             w.dense("k_proj", self.width, shared),
             w.dense("v_proj", self.width, shared),
         )
@@ -71,8 +73,8 @@ class Qwen35(Llama):
             norm,
             w.dense("in_proj_qkv", self.width, 2 * keys + values),
             w.dense("in_proj_z", self.width, values),
-            w.dense("in_proj_a", self.width, heads),
-            w.dense("in_proj_b", self.width, heads),
+            w.dense("in_proj_a", self.width, heads).map_outputs(_for_each_part),
+            w.dense("in_proj_b", self.width, heads).map_outputs(_for_each_part),
         )
         qkv = self._convolve(s, qkv, w.tensor("conv1d.weight", 2 * keys + values, 1, self._taps)[:, 0], index)
         q, k, v = g.ops(3, "Split", s.silu(qkv), np.array([keys, keys, values]), axis=2)
@@ -81,11 +83,11 @@ class Qwen35(Llama):
             np.full(self._key_width, self._key_width**-0.5, np.float32), None, 1e-6 / self._key_width
         )
         q, k = (_norm_heads(s, x, length, heads) for x in (q, k))
-        rate = g.op("Softplus", g.op("Add", a, w.tensor("dt_bias", heads)))
-        decay = g.op("Mul", rate, -np.exp(w.tensor("A_log", heads)))
+        rate = g.op("Softplus", g.op("Add", a, _for_each_part(w.tensor("dt_bias", heads))))
+        decay = g.op("Mul", rate, -np.exp(_for_each_part(w.tensor("A_log", heads))))
         name = f"state.{index}.recurrent"
-        past = g.input(name, (1, heads, self._key_width, self._value_width))
-        mixed, present = delta_rule(g, q, k, v, past, decay, g.op("Sigmoid", b))
+        past = g.input(name, (1, heads * _PARTS, self._key_width, self._value_width // _PARTS))
+        mixed, present = delta_rule(g, q, k, v, past, decay, g.op("Sigmoid", b), _PARTS)
         g.output(f"{name}.next", present)
         mixed = _norm_heads(s, mixed, super().norm(w, "norm", self._value_width), heads)
         return s.write(g.op("Mul", mixed, s.silu(gate)), w.dense("out_proj", values, self.width))
@@ -98,7 +100,13 @@ class Qwen35(Llama):
         g.output(f"{name}.next", g.op("Gather", rows, np.arange(-lag, 0), axis=1))
         indices = g.input("windows", ("tokens", self._taps), np.int32)
         windows = g.op("Gather", rows, indices, axis=1)  # (1, tokens, taps, channels)
-        return g.op("ReduceSum", g.op("Mul", windows, kernel.T), np.array([2]), keepdims=0)
+        # A product with ones adds up the taps faster than a reduction does.
+        sums = g.op("MatMul", np.ones((1, self._taps), np.float32), g.op("Mul", windows, kernel.T))
+        return g.reshape(sums, 1, -1, len(kernel))
+
+
+def _for_each_part(heads: Floats) -> Floats:
+    return np.repeat(heads, _PARTS, axis=-1)
 
 
 def _norm_heads(s: Scheme, x: Value, norm: Norm, heads: int) -> Value:

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from flm_plugins.base import ModelError
-from flm_plugins.base.runtime.devices import targets
+from flm_plugins.base.runtime.devices import accelerator, targets
+from flm_plugins.base.runtime.devices.gpu_decoder import GpuDecoder
 from flm_plugins.base.runtime.devices.padded_tower import PaddedTower
 from flm_plugins.base.runtime.devices.providers import PROVIDERS, Provider
 from flm_plugins.base.runtime.devices.trial import Trial
@@ -83,6 +84,43 @@ def test_a_device_with_wrong_results_is_never_used(store, machine, monkeypatch, 
     assert kinds(loaded(store))["tower"] == "cpu", "the verdict is stored"
     assert toy(store).check(lambda *_: None).passed
     assert kinds(loaded(store))["tower"] == "npu", "a check replaces it"
+
+
+@pytest.mark.parametrize(
+    ("provider", "part", "method", "wrong"),
+    [
+        (NPU, PaddedTower, "encode", lambda views: [-rows for rows in views]),
+        (GPU, GpuDecoder, "embed", np.negative),
+    ],
+)
+def test_a_start_notices_that_a_driver_has_gone_wrong(
+    store, machine, monkeypatch, caplog, provider, part, method, wrong
+):
+    machine(provider)
+    assert kinds(loaded(store))["tower"] == kinds(loaded(store))["tower"] == provider.kind
+    assert "again" not in caplog.text
+    sound = getattr(part, method)
+    monkeypatch.setattr(part, method, lambda *given: wrong(sound(*given)))
+    model = loaded(store)
+    assert "no longer gives the results" in caplog.text
+    assert kinds(model)["tower"] == "cpu" and "strays" in model.status()["device"]["passed_over"]
+    assert name_colours(model, "green red") == "green red"
+
+
+def test_a_driver_that_changed_and_is_right_is_compiled_for_and_kept(store, machine, monkeypatch, caplog):
+    machine(NPU)
+    loaded(store)
+    (compiled,) = store.rglob("compiled-*/cache")
+    (compiled / "made by the old driver").touch()
+    place = accelerator.place
+
+    def refuse_the_old(target, *given):
+        if (compiled / "made by the old driver").exists():
+            raise ModelError("The compiled graph is of another version.")
+        return place(target, *given)
+
+    monkeypatch.setattr(accelerator, "place", refuse_the_old)
+    assert kinds(loaded(store))["tower"] == "npu" and "another version" in caplog.text
 
 
 def test_a_device_that_takes_no_node_is_never_used(store, machine):

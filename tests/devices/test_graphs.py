@@ -12,6 +12,8 @@ from flm_plugins.base.runtime.architecture import in_line
 from flm_plugins.base.runtime.devices.accelerator import Accelerator
 from flm_plugins.base.runtime.devices.padded_tower import FIRST_BUCKET, bucket_for
 from flm_plugins.base.runtime.devices.targets import Target
+from flm_plugins.base.runtime.graphs.recipe import Recipe
+from flm_plugins.base.runtime.parts import EXACT
 from flm_plugins.base.runtime.sealed_memory import open_memory
 from flm_plugins.minicpm_v47.slicing import plan_slicing
 from tests.devices.stand_in import GPU, NPU
@@ -32,13 +34,13 @@ def test_padding_changes_embeddings_by_rounding_only(parts, provider):
     sizes = (56, 56), (336, 616), (448, 504), (168, 1456)
     views = [rng.integers(0, 256, (*size, 3), np.uint8) for size in sizes]
     found = Accelerator(parts, Target(provider, {})).tower().encode(views)
-    for padded, plain in zip(found, parts.tower("fp32").encode(views), strict=True):
+    for padded, plain in zip(found, parts.tower(EXACT).encode(views), strict=True):
         np.testing.assert_allclose(padded, plain, atol=5e-5, strict=True)
 
 
 @pytest.mark.parametrize("scheme", ["static-17", "static-20"])
 def test_the_static_graph_has_only_what_npu_compilers_take(parts, scheme):
-    graph = ir.load(parts.convert("tower", scheme)).graph
+    graph = ir.load(parts.convert("tower", Recipe(scheme))).graph
     assert graph.opset_imports == {"": int(scheme[-2:])}
     assert not {node.op_type for node in graph} & {"Shape", "Range", "If", "Loop", "Scan", "Cast"}
     assert max(node.inputs[1].const_value.size for node in graph if node.op_type == "Reshape") <= 5
@@ -60,11 +62,11 @@ def test_the_first_bucket_holds_every_ordinary_frame():
 
 
 def test_the_delta_rule_in_standard_operators_equals_the_fused_one(parts, monkeypatch):
-    fused_path, fused = parts.convert("decoder", "fp32"), parts.decoder("fp32")
+    fused_path, fused = parts.convert("decoder", EXACT), parts.decoder(EXACT)
     for module in "graphs.delta_rule", "parts":
         target = importlib.import_module(f"flm_plugins.base.runtime.{module}")
         monkeypatch.setattr(target, "has_linear_attention", lambda: False)
-    path, unfused = parts.convert("decoder", "fp32"), parts.decoder("fp32")
+    path, unfused = parts.convert("decoder", EXACT), parts.decoder(EXACT)
     assert b"LinearAttention" in fused_path.read_bytes() and b"LinearAttention" not in path.read_bytes()
     memories, rng = [open_memory(decoder, 80) for decoder in (fused, unfused)], np.random.default_rng(0)
     for count in 70, 1, 1, 8:

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flm_plugins.base.runtime.graphs.rotations import hadamard, mean_preserving
+from flm_plugins.base.runtime.graphs.rotations import hadamard, random_rotation
 from flm_plugins.base.runtime.graphs.siglip import patch_order
 from flm_plugins.base.runtime.prompt import LONGEST_CHUNK, assemble
 
@@ -26,10 +26,9 @@ def test_each_merge_joins_neighbours_in_reading_order(rows, columns):
 
 @seeded
 @given(st.integers(2, 100), st.integers(0, 7))
-def test_rotations_are_orthogonal_and_one_keeps_the_mean(width, power):
-    for rotation in (mean_preserving(width), hadamard(2**power)):
+def test_rotations_are_orthogonal(width, power):
+    for rotation in (random_rotation(width), hadamard(2**power)):
         np.testing.assert_allclose(rotation @ rotation.T, np.eye(len(rotation)), atol=1e-5)
-    np.testing.assert_allclose(mean_preserving(width).sum(axis=0), 1, atol=1e-5)
 
 
 @seeded

@@ -4,7 +4,8 @@ import pytest
 from flm_plugins.base.runtime.architecture import in_line
 from flm_plugins.base.runtime.checkpoint import Checkpoint
 from flm_plugins.base.runtime.decoder import Decoder
-from flm_plugins.base.runtime.graphs import Graph, Int8, Scheme, Weights
+from flm_plugins.base.runtime.graphs import Graph, Scheme, Weights
+from flm_plugins.base.runtime.graphs.sealed_attention import sealed_attention
 from flm_plugins.base.runtime.sealed_memory import open_memory
 from flm_plugins.base.runtime.sessions import open_session
 from flm_plugins.minicpm_v47.architecture import describe
@@ -16,7 +17,8 @@ IDS = np.random.default_rng(0).integers(0, 200, sum(CHUNKS)).tolist()
 
 
 class OnlySealed(Scheme):
-    causal_attention = Int8.causal_attention
+    def causal_attention(self, *arguments):
+        return sealed_attention(self.graph, *arguments)
 
 
 @pytest.fixture(scope="module")

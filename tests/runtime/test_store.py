@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from flm_plugins.base import Message, ModelError, Request
-from flm_plugins.base.runtime import precision
+from flm_plugins.base.runtime.tuning import precision
 from tests.devices.stand_in import loaded, name_colours, prepare, toy
 from tests.oracle.compare import load_model, open_model, tokens_of
 from tests.support import ROOT
@@ -34,6 +34,10 @@ def flip_a_bit(path):
     path.write_bytes(content)
 
 
+def schemes_in(store):
+    return {path.parent.name.split("-")[1] for path in store.rglob("graph.onnx")}
+
+
 def check(model):
     return model.check(lambda *_: None)
 
@@ -42,6 +46,7 @@ def check(model):
     ("pattern", "harm"),
     [
         ("verdict.json", lambda path: path.write_text("")),
+        ("opening.safetensors", flip_a_bit),
         ("tower-*/graph.onnx", lambda path: path.unlink()),
         ("decoder-*/graph.weights", flip_a_bit),
         ("head-*/manifest.json", lambda path: path.write_text("[]")),
@@ -66,7 +71,9 @@ def test_a_check_finds_a_changed_bit_in_a_large_file(store, monkeypatch):
 
 
 def test_a_check_replaces_the_stored_verdict(store, monkeypatch):
-    monkeypatch.setattr(precision, "_TOWER_SHARE", -1)
+    monkeypatch.setattr(
+        precision.Search, "_candidates", lambda self: [precision._uniform(self._parts, "fp32")]
+    )
     assert check(toy(store)).facts["tower"] == "fp32"
     assert loaded(store).status()["precision"]["tower"] == "fp32"
 
@@ -78,9 +85,9 @@ from tests.devices.stand_in import toy
 toy(pathlib.Path(sys.argv[1])).prepare(lambda label, *_: "Measuring" in label and os._exit(9))
 """
     assert subprocess.run([sys.executable, "-c", script, tmp_path], cwd=ROOT).returncode == 9
-    assert list(tmp_path.rglob("*-fp32/graph.onnx"))
+    assert schemes_in(tmp_path) == {"observed", "fp32", "int8"}
     prepare(toy(tmp_path))
-    assert not list(tmp_path.rglob("*-fp32/graph.onnx"))
+    assert schemes_in(tmp_path) == {"int8"}
 
 
 def test_weights_that_are_not_numbers_get_no_verdict(folder, tmp_path):

@@ -10,6 +10,9 @@ import pytest
 from PIL import Image
 
 from flm_core.settings import Settings
+from flm_plugins.base.runtime.tuning.choice import BOUND
+from flm_plugins.base.runtime.tuning.probes import Probes
+from flm_plugins.base.runtime.tuning.scenes import built_in_requests
 from flm_plugins.base.testing import ModelContract
 from flm_plugins.smolvlm import SmolVlm
 from tests.support import Server, image_part, raw_part, text_part
@@ -98,7 +101,8 @@ class TestDefaultPrecision:
 
     def test_auto_keeps_the_fastest_scheme(self, server):
         precision = server.get("/health").json()["models"][NAME]["precision"]
-        assert (precision["tower"], precision["decoder"]) == ("int8", "int8")
+        assert {precision[part] for part in ("tower", "decoder", "head", "keys")} == {"int8"}
+        assert "rejected" not in precision and 0 < precision["mean_yes_shift"] < 0.05
 
     def test_it_says_cat_of_a_cat(self, server):
         content = [image_part(photograph("chelsea.png")), text_part("What animal is this?")]
@@ -121,6 +125,22 @@ class TestDefaultPrecision:
             jsonschema.validate(json.loads(text), REVIEW)
             answers.add(text)
         assert len(answers) > 40
+
+
+def test_the_bound_would_not_pass_a_model_that_ignored_frames(weights, store):
+    instance = SmolVlm(
+        Settings(model_path=store, model_dir=Path(weights)).model_options(named=True)
+    ).instance()
+    tower, decoder, head = instance.prepare(lambda *_: None).open()
+    requests = built_in_requests(pictures=True)
+    probes = Probes(instance.planner, requests)
+    views = probes.encode(tower)
+    probes.record(views, decoder, head, lambda *_: None)
+    first, *others = instance.planner.prompt(requests[-1]).views
+    for view in others:
+        views.put(view.key, views.get(first.key))
+    found = probes.compare(views, decoder, head, lambda *_: None)
+    assert len(others) == 5 and found.mean_kl > 2 * BOUND and found.largest_yes_shift > 0.2
 
 
 class TestContract(ModelContract):

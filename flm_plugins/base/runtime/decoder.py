@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 import onnxruntime as ort
@@ -10,10 +11,15 @@ from .checkpoint import Checkpoint, Floats
 from .graphs import Llama
 from .sessions import Session
 
+if TYPE_CHECKING:
+    from .opening import Opening
+
 
 class Decoder:
     most_rows = sys.maxsize
     """That one run of the session may be given."""
+    opening: "Opening | None" = None
+    """Only a decoder that rounds needs one."""
 
     def __init__(self, description: Llama, checkpoint: Checkpoint, session: Session) -> None:
         self.description = description

@@ -1,26 +1,44 @@
 """The token loop: a loaded model's work as short steps."""
 
 from collections.abc import Generator, Iterator, Mapping
+from typing import Protocol
 
-from .. import Event, Finish, Options, Progress
+from .. import Event, Finish, Progress
 from .architecture import in_line
 from .caches import PrefixCache, ViewCache
 from .checkpoint import Floats
 from .decoder import Decoder
-from .head import Head
 from .memory import Memory
 from .prompt import Chunk, Prompt
-from .sealed_memory import open_memory
-from .text import Answer
+from .sealed_memory import open_memory, opening_for
+from .text.sampling import Ids
 from .tower import Tower
 from .views import ViewSupply
 
 
+class Scorer(Protocol):
+    """A `Head`."""
+
+    def logits(self, hidden: Floats, also: Ids | None = None) -> Floats: ...
+
+
+class Chooser(Protocol):
+    """An `Answer`, or the precision check's stand-in for one."""
+
+    done: bool
+
+    @property
+    def allowed(self) -> Ids | None: ...
+
+    def take(self, logits: Floats) -> tuple[int, list[Event]]: ...
+
+
 class Engine:
-    def __init__(self, tower: Tower | None, decoder: Decoder, head: Head, options: Options) -> None:
+    def __init__(
+        self, tower: Tower | None, decoder: Decoder, head: Scorer, views: ViewCache, prefixes: PrefixCache
+    ) -> None:
         self._tower, self._decoder, self._head = tower, decoder, head
-        self._views = ViewCache(options.view_cache_bytes)
-        self._prefixes = PrefixCache(options.prefix_cache_bytes)
+        self._views, self._prefixes = views, prefixes
 
     def cached_tokens(self, prompt: Prompt) -> int:
         count = self._prefixes.chunks_held(prompt.keys)
@@ -39,18 +57,18 @@ class Engine:
             del supply.ready[view]
         yield Progress(len(prompt.ids), 0, len(prompt.ids), supply.encoded, supply.cached)
 
-    def generate(self, prompt: Prompt, answer: Answer | None, room: int) -> Iterator[Event]:
-        """Prefill, then answer in at most `room` tokens."""
+    def generate(self, prompt: Prompt, answer: Chooser | None, room: int) -> Generator[Event, None, Memory]:
+        """Prefill, then answer in at most `room` tokens. Returns what the decoder then holds."""
         memory = yield from self._prefill(prompt, room)
         if answer is None:
             yield Finish("length")
-            return
+            return memory
         position = prompt.answer_position
         while True:
             token, events = answer.take(self._head.logits(memory.hidden, answer.allowed))
             yield from events
             if answer.done:
-                return
+                return memory
             memory.feed(self._decoder.embed([token]), in_line(1, position))
             position += 1
 
@@ -64,7 +82,9 @@ class Engine:
             return Progress(len(prompt.ids), cached, done, supply.encoded, skipped + supply.cached)
 
         yield progress()
-        memory = open_memory(self._decoder, len(prompt.ids) + room, snapshot)
+        memory = open_memory(
+            self._decoder, len(prompt.ids) + room, snapshot or opening_for(self._decoder, prompt.ids[0])
+        )
         unsaved = None
         try:
             for chunk, key in zip(prompt.chunks, prompt.keys, strict=True):
@@ -73,7 +93,8 @@ class Engine:
                 for view in chunk.views:
                     for _ in supply.provide(view):
                         yield progress()
-                memory.feed(self._embed(prompt, chunk, supply), prompt.positions[chunk.start : chunk.stop])
+                if len(rows := self._embed(prompt, chunk, supply)[memory.length - chunk.start :]):
+                    memory.feed(rows, prompt.positions[memory.length : chunk.stop])
                 done, unsaved = chunk.stop, key
                 if done in prompt.landmarks:
                     self._prefixes.save(key, memory)

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .. import Check, Options, Report, Request
-from . import precision
 from .architecture import Architecture
+from .caches import PrefixCache, ViewCache
 from .checkpoint import Checkpoint
 from .devices.setup import Setup, settle
 from .devices.targets import wish_of
@@ -17,6 +17,7 @@ from .parts import Parts
 from .planner import Planner
 from .prompt import Prompt
 from .text import Answer
+from .tuning import precision
 
 
 class Instance:
@@ -51,13 +52,13 @@ class Instance:
         assert self._engine, "the core loads a model before its first step"
         return self._engine
 
-    def prepare(self, report: Report) -> precision.Choice:
+    def prepare(self, report: Report) -> Setup:
         """Choose the schemes and the device, and convert the graphs for them."""
         parts, wish = self.parts(report), wish_of(self._options)
         choice = precision.choose(parts, lambda: self.planner, self._options.precision)
         setup = self._setup = settle(parts, lambda: self.planner, choice, wish)
         setup.prepare()
-        return choice
+        return setup
 
     def check(self, report: Report) -> Check:
         """Verify what is stored, and measure everything again."""
@@ -74,9 +75,9 @@ class Instance:
     def load(self) -> None:
         with ThreadPoolExecutor(1) as reader:
             planner = reader.submit(lambda: self.planner)  # While the sessions open.
-            self.prepare(_silently)
-            assert self._setup
-            engine = Engine(*self._setup.open(), self._options)
+            opened = self.prepare(_silently).open_if_unchanged() or self.prepare(_silently).open()
+            caches = ViewCache(self._options.view_cache_bytes), PrefixCache(self._options.prefix_cache_bytes)
+            engine = Engine(*opened, *caches)
             planner.result()  # A broken tokenizer fails the load, not each request.
         self._engine = engine
 

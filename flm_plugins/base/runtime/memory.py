@@ -43,9 +43,10 @@ class Memory(ABC):
         self._binding = decoder.session.io_binding()
         self._segments = snapshot.segments if snapshot else ()
         self.length = snapshot.length if snapshot else 0
+        held = snapshot.states if snapshot else {}
         self._states = {
             spec.name: self._bind_in_place(
-                spec.name, snapshot.states[spec.name].copy() if snapshot else np.zeros(spec.shape, np.float32)
+                spec.name, held[spec.name].copy() if spec.name in held else np.zeros(spec.shape, np.float32)
             )
             for spec in decoder.inputs("state.")
         }
@@ -84,7 +85,7 @@ class Memory(ABC):
         self._binding.bind_ortvalue_output(f"{name}.next", buffer)
         return buffer
 
-    def _copy_states(self) -> Arrays:
+    def copy_states(self) -> Arrays:
         return {name: self._decoder.read(buffer).copy() for name, buffer in self._states.items()}
 
 
@@ -108,7 +109,7 @@ class PlainMemory(Memory):
         caches = {name: self._decoder.read(buffer)[new].copy() for name, buffer in self._caches.items()}
         self._segments += (Segment(caches),)
         self._saved = self.length
-        return Snapshot(self.length, self._segments, self._copy_states(), self.hidden)
+        return Snapshot(self.length, self._segments, self.copy_states(), self.hidden)
 
     def _step(self, count: int, inputs: Arrays, outputs: Arrays) -> None:
         length = np.array(self.length + count, np.int32)

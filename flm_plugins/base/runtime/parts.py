@@ -1,28 +1,41 @@
 """A model's graphs, converted on first use and kept on disk."""
 
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from itertools import product
 from pathlib import Path
+
+from safetensors.numpy import load_file, save
 
 from .. import Options, Report
 from .architecture import Architecture
 from .checkpoint import Checkpoint
 from .cpu import usable_cores
 from .decoder import Decoder
-from .graphs import SCHEMES, TOWER_SCHEMES, Graph, Scheme, Weights
+from .graphs import Graph, Scheme, Weights
+from .graphs.audit import Audit, TowerAudit
+from .graphs.calibration import Calibration, Observed
 from .graphs.delta_rule import has_linear_attention
+from .graphs.quantised import Quantised
+from .graphs.quantised_tower import QuantisedTower
+from .graphs.recipe import KEYS, Recipe
+from .graphs.rounding import saturates
 from .graphs.static import OPSETS, Static
 from .head import Head, build_head
 from .manifest import damaged
+from .opening import Opening
 from .sessions import Session, open_session
-from .store import building, delete, remembered
-from .tower import Tower
+from .store import building, delete, locked, remembered
+from .tower import TallyingTower, Tower
 
-FORMAT = 8
-"""Raise it when the graphs change: what was converted before is then rebuilt."""
+FORMAT = 9
+"""Raise it when the graphs or the way to choose them change: what was converted before is then rebuilt."""
+
+EXACT = Recipe("fp32")
+AUDIT = Recipe("audit", {KEYS: "int8"})
+OBSERVED = Recipe("observed")
+_CHANNELS, _OPENING = "channels.safetensors", "opening.safetensors"
 
 
 class Parts:
@@ -33,58 +46,81 @@ class Parts:
         self.checkpoint = checkpoint
         self.architecture = architecture
         self.report = report
+        self.names = ["tower"] * (architecture.vision is not None) + ["decoder", "head"]
         self.folder = home / f"v{FORMAT}-{checkpoint.fingerprint}"
+        self._calibration = self.folder / "calibration"
         self.threads = options.threads or usable_cores()
         for stale in set(home.glob("v*")) - {self.folder}:
             shutil.rmtree(stale, ignore_errors=True)
 
-    def tower(self, scheme: str) -> Tower | None:
+    def tower(self, recipe: Recipe) -> Tower | None:
         vision = self.architecture.vision
-        return Tower(vision, self._open("tower", scheme)) if vision else None
+        return Tower(vision, self._open("tower", recipe)) if vision else None
 
-    def decoder(self, scheme: str) -> Decoder:
-        return Decoder(self.architecture.decoder, self.checkpoint, self._open("decoder", scheme))
+    def decoder(self, recipe: Recipe) -> Decoder:
+        decoder = Decoder(self.architecture.decoder, self.checkpoint, self._open("decoder", recipe))
+        if recipe not in (EXACT, OBSERVED):
+            decoder.opening = Opening.from_arrays(load_file(self._calibration / _OPENING))
+        return decoder
 
-    def head(self, scheme: str) -> Head:
-        return Head(self.architecture.decoder, self.checkpoint, self._open("head", scheme))
+    def head(self, recipe: Recipe) -> Head:
+        return Head(self.architecture.decoder, self.checkpoint, self._open("head", recipe))
 
-    def convert(self, part: str, scheme: str) -> Path:
+    def tallying_tower(self, recipe: Recipe) -> TallyingTower | None:
+        vision = self.architecture.vision
+        return TallyingTower(vision, self._open("tower", recipe)) if vision else None
+
+    @property
+    def calibrated(self) -> bool:
+        """Only then can a part be converted to eight bits."""
+        return not damaged(self._calibration)
+
+    def calibrate(self, calibration: Calibration, opening: Opening) -> None:
+        """The first is kept, so that a graph comes out the same whenever it is rebuilt."""
+        with building(self._calibration) as partial_folder:
+            if partial_folder:
+                (partial_folder / _CHANNELS).write_bytes(save(calibration))
+                (partial_folder / _OPENING).write_bytes(save(opening.arrays()))
+
+    def convert(self, part: str, recipe: Recipe) -> Path:
         """The graph of `tower`, `decoder` or `head`."""
-        folder = self._folder_of(part, scheme)
+        folder = self._folder_of(part, recipe)
         with building(folder) as partial_folder:
             if partial_folder:
-                build, width, size = self._recipe(part)
-                done, label = 0, f"Converting the {part} to {scheme}"
+                build, width, size = self._description(part)
+                done, label = 0, f"Converting the {part} to {recipe.label}"
 
                 def on_read(count: int) -> None:
                     nonlocal done
                     self.report(label, done, size)
                     done += count
 
-                path = partial_folder / "graph.onnx"
-                if scheme in OPSETS:
-                    writer: Scheme = Static(Graph(path, OPSETS[scheme]), width)
-                else:
-                    writer = (TOWER_SCHEMES if part == "tower" else SCHEMES)[scheme](Graph(path), width)
+                writer = self._scheme(part, recipe, partial_folder / "graph.onnx", width)
                 build(writer, Weights(self.checkpoint, on_read))
                 writer.graph.save()
                 self.report(label, size, size)
         return folder / "graph.onnx"
 
+    def folders(self, recipes: Mapping[str, Recipe]) -> set[str]:
+        """The names of the folders that hold these parts."""
+        return {self._folder_of(part, recipe).name for part, recipe in recipes.items()}
+
     @contextmanager
-    def measuring(self) -> Iterator[set[tuple[str, str]]]:
-        """Graphs converted meanwhile are deleted afterwards, but for each (part, scheme) added to the set.
+    def measuring(self) -> Iterator[set[str]]:
+        """Graphs converted meanwhile are deleted afterwards, but for the `folders` added to the set.
 
         What was there before is noted on disk, or a killed measurement would leave its fp32 for good.
+        Processes take turns, or one would delete what another is measuring.
         """
         note = self.folder / "before-measuring" / "graphs.json"
-        kept = remembered(note, set[tuple[str, str]], self._converted)
-        try:
-            yield kept
-        finally:
-            for part, scheme in self._converted() - kept:
-                shutil.rmtree(self._folder_of(part, scheme), ignore_errors=True)
-            delete([note.parent])
+        with locked(self.folder / "measuring"):
+            kept = remembered(note, set[str], self._converted)
+            try:
+                yield kept
+            finally:
+                for name in self._converted() - kept:
+                    shutil.rmtree(self.folder / name, ignore_errors=True)
+                delete([note.parent])
 
     def discard_damaged(self) -> list[str]:
         """Read every stored byte, and delete what has changed, so that it is built again. Name those."""
@@ -93,16 +129,25 @@ class Parts:
         delete(broken)
         return sorted(folder.name for folder in broken)
 
-    def _converted(self) -> set[tuple[str, str]]:
-        graphs = product(("tower", "decoder", "head"), [*SCHEMES, *OPSETS])
-        return {(part, scheme) for part, scheme in graphs if self._folder_of(part, scheme).is_dir()}
+    def _converted(self) -> set[str]:
+        folders = (path.parent for path in self.folder.glob("*/graph.onnx"))
+        return {folder.name for folder in folders if folder.suffix != ".partial"}
 
-    def _folder_of(self, part: str, scheme: str) -> Path:
-        """Runtimes of different ages may share a store, and their decoders differ."""
-        suffix = "-unfused" if part == "decoder" and not has_linear_attention() else ""
-        return self.folder / f"{part}-{scheme}{suffix}"
+    def _folder_of(self, part: str, recipe: Recipe) -> Path:
+        """Runtimes and processors of different ages may share a store, and their graphs differ."""
+        unfused = part == "decoder" and not has_linear_attention()
+        return self.folder / f"{part}-{recipe.name}{'-unfused' * unfused}{'-avx2' * saturates()}"
 
-    def _recipe(self, part: str) -> tuple[Callable[[Scheme, Weights], None], int, int]:
+    def _scheme(self, part: str, recipe: Recipe, path: Path, width: int) -> Scheme:
+        if recipe.scheme in OPSETS:
+            return Static(Graph(path, OPSETS[recipe.scheme]), width)
+        if recipe in (EXACT, OBSERVED):
+            return (Scheme if recipe == EXACT else Observed)(Graph(path), width)
+        served, audit = (QuantisedTower, TowerAudit) if part == "tower" else (Quantised, Audit)
+        calibration = load_file(self._calibration / _CHANNELS)
+        return (audit if recipe == AUDIT else served)(Graph(path), width, recipe, calibration)
+
+    def _description(self, part: str) -> tuple[Callable[[Scheme, Weights], None], int, int]:
         """How to build a part, the width of its stream, and its number of parameters."""
         decoder, vision, count = self.architecture.decoder, self.architecture.vision, self.checkpoint.count
         if part == "head":
@@ -112,5 +157,5 @@ class Parts:
         assert vision
         return vision.build, vision.tower.width, sum(map(count, vision.prefixes))
 
-    def _open(self, part: str, scheme: str) -> Session:
-        return open_session(self.convert(part, scheme), self.threads)
+    def _open(self, part: str, recipe: Recipe) -> Session:
+        return open_session(self.convert(part, recipe), self.threads)

@@ -1,9 +1,13 @@
 """The memory of a decoder whose attention is that of `graphs/sealed_attention.py`."""
 
+import math
+from dataclasses import replace
+
 import numpy as np
 
 from .decoder import Decoder
-from .graphs.sealed_attention import BLOCK, seal
+from .graphs.rotations import rotate
+from .graphs.sealed_attention import BLOCK, key_rotation, seal
 from .memory import Arrays, Memory, PlainMemory, Segment, Snapshot
 
 SINKS = 16
@@ -11,7 +15,7 @@ SINKS = 16
 
 
 class SealedMemory(Memory):
-    """Each step replaces the `recent.*` arrays, so snapshots may share them. A segment is a sealed block."""
+    """Steps write the `recent.*` arrays anew, into two buffers by turns. A segment is a sealed block."""
 
     def __init__(self, decoder: Decoder, capacity: int, snapshot: Snapshot | None) -> None:
         super().__init__(decoder, snapshot)
@@ -19,6 +23,7 @@ class SealedMemory(Memory):
         for spec in decoder.inputs("recent."):
             empty = np.empty((*spec.shape[:2], 0, spec.shape[3]), np.float32)
             self._recent[spec.name] = snapshot.states[spec.name] if snapshot else empty
+        self._buffers = [np.empty(0, np.float32)] * 2
         self._sealed: Arrays = {}
         for spec in decoder.inputs("sealed."):
             dtype = np.int8 if spec.type == "tensor(int8)" else np.float32
@@ -26,15 +31,14 @@ class SealedMemory(Memory):
         self._bind_blocks(0)
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.length, self._segments, self._copy_states() | self._recent, self.hidden)
+        recent = {name: array.copy() for name, array in self._recent.items()}
+        return Snapshot(self.length, self._segments, self.copy_states() | recent, self.hidden)
 
     def _step(self, count: int, inputs: Arrays, outputs: Arrays) -> None:
         d = self._decoder.description
         held = self.length - BLOCK * len(self._segments)
         mask = np.triu(np.full((count, held + count), -np.inf, np.float32), held + 1)
-        grown = {
-            name: np.empty((d.kv_heads, 1, held + count, d.head_width), np.float32) for name in self._recent
-        }
+        grown = self._next_recent(held + count)
         self._run(
             inputs | self._recent | {"mask": np.tile(mask, (d.heads // d.kv_heads, 1))},
             outputs | {f"{name}.next": array for name, array in grown.items()},
@@ -42,6 +46,15 @@ class SealedMemory(Memory):
         self._recent = grown
         for _ in range((held + count - SINKS) // BLOCK):
             self._seal_oldest()
+
+    def _next_recent(self, tokens: int) -> Arrays:
+        """New arrays would cost each step a page fault for every 4 KiB of them."""
+        d = self._decoder.description
+        shape = len(self._recent), d.kv_heads, 1, tokens, d.head_width
+        self._buffers.reverse()
+        if len(self._buffers[0]) < (size := math.prod(shape)):
+            self._buffers[0] = np.empty(2 * size, np.float32)
+        return dict(zip(self._recent, self._buffers[0][:size].reshape(shape), strict=True))
 
     def _seal_oldest(self) -> None:
         oldest = np.s_[SINKS : SINKS + BLOCK]
@@ -68,3 +81,17 @@ class SealedMemory(Memory):
 def open_memory(decoder: Decoder, capacity: int, snapshot: Snapshot | None = None) -> Memory:
     """Room for `capacity` tokens, of the kind that the decoder's graph reads."""
     return (SealedMemory if decoder.inputs("sealed.") else PlainMemory)(decoder, capacity, snapshot)
+
+
+def opening_for(decoder: Decoder, token: int) -> Snapshot | None:
+    """What a prompt that starts with `token` may resume from, in the form that the decoder's memory takes."""
+    if not decoder.opening or decoder.opening.token != token:
+        return None
+    snapshot = decoder.opening.snapshot
+    if not decoder.inputs("sealed."):
+        return snapshot
+    recent = {}
+    for name, array in snapshot.segments[0].caches.items():
+        rows = rotate(array, key_rotation(array.shape[-1])) if name.endswith("keys") else array
+        recent[name.replace("cache.", "recent.")] = rows.swapaxes(0, 1).copy()
+    return replace(snapshot, segments=(), states=snapshot.states | recent)

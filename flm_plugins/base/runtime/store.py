@@ -27,27 +27,34 @@ def building(folder: Path, *, resume: bool = False, again: bool = False) -> Iter
         yield None
         return
     partial = folder.with_name(f"{folder.name}.partial")
+    with locked(folder):
+        if not again and not damaged(folder):
+            yield None
+            return
+        if resume and not again and folder.is_dir():
+            delete([partial, *(folder / name for name in damaged(folder, thorough=True))])
+            folder.rename(partial)
+        if not resume:
+            shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir(exist_ok=True)
+        try:
+            yield partial
+            write_manifest(partial)
+            _flush(partial)
+            delete([folder])
+            partial.rename(folder)
+        finally:
+            if not resume:
+                shutil.rmtree(partial, ignore_errors=True)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other processes from writing `folder`, and explain a failure to write it."""
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_name(f"{folder.name}.lock")):
-            if not again and not damaged(folder):
-                yield None
-                return
-            if resume and not again and folder.is_dir():
-                delete([partial, *(folder / name for name in damaged(folder, thorough=True))])
-                folder.rename(partial)
-            if not resume:
-                shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir(exist_ok=True)
-            try:
-                yield partial
-                write_manifest(partial)
-                _flush(partial)
-                delete([folder])
-                partial.rename(folder)
-            finally:
-                if not resume:
-                    shutil.rmtree(partial, ignore_errors=True)
+            yield
     except OSError as error:
         raise ModelError(
             f"Cannot write {folder}: {error.strerror or error}. "

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from concurrent.futures import Future, wait
 
+import numpy as np
+
 from .architecture import Pixels, Vision
 from .checkpoint import Floats
 from .sessions import Session
@@ -40,6 +42,25 @@ class Tower:
             finally:
                 wait(runs)  # They read `others` without holding it.
             embeddings += [run.result() for run in runs]
+        return embeddings
+
+
+class TallyingTower(Tower):
+    """For a graph that keeps tallies."""
+
+    def __init__(self, vision: Vision, session: Session) -> None:
+        super().__init__(vision, session)
+        specs = (spec for spec in session.get_inputs() if spec.name.startswith("state."))
+        self.states = {spec.name: np.zeros(spec.shape, np.float32) for spec in specs}
+
+    def encode(self, views: Sequence[Pixels]) -> list[Floats]:
+        embeddings, names = [], ["embeddings", *(f"{name}.next" for name in self.states)]
+        for view in views:
+            rows, *states = self._session.run(
+                names, self.vision.tower.feeds(view, self.vision.merges) | self.states
+            )
+            embeddings.append(rows[0].copy())
+            self.states = dict(zip(self.states, map(np.copy, states), strict=True))
         return embeddings
 
 

@@ -25,9 +25,9 @@ class ViewSupply:
 
     def provide(self, view: View) -> Iterator[None]:
         """Get `view` into `ready`, yielding after each run of the tower."""
-        assert self._tower, "only a model with a tower is sent pictures"
         while view not in self.ready:
-            if misses := self._next_misses(view, self._tower.lanes):
+            if misses := self._next_misses(view, self._tower.lanes if self._tower else 1):
+                assert self._tower, "without a tower, every view must be in the cache"
                 found = self._tower.encode(self._pixels(misses, self._tower.vision))
                 for miss, embeddings in zip(misses, found, strict=True):
                     self._cache.put(miss.key, embeddings)

@@ -7,12 +7,13 @@ from pathlib import Path
 import msgspec
 import onnxruntime as ort
 
-from ... import ModelError
 from ..decoder import Decoder
-from ..parts import Parts
+from ..graphs.recipe import Recipe
+from ..parts import EXACT, Parts
 from ..sessions import Session
-from ..store import building
+from ..store import building, delete
 from ..tower import Tower
+from ..tuning.choice import Recipes
 from .gpu_decoder import GpuDecoder
 from .padded_tower import FIRST_BUCKET, PaddedTower
 from .placement import Placement, open_on, place, session_options
@@ -28,25 +29,30 @@ class Accelerator:
     def __init__(self, parts: Parts, target: Target) -> None:
         self.target = target
         self._parts = parts
-        self.schemes: dict[str, str] = {}
+        self.recipes: Recipes = {}
         """The graph of each part that moves."""
         if target.provider.kind == "gpu":
-            self.schemes["decoder"] = "fp32"
+            self.recipes["decoder"] = EXACT
         if parts.architecture.vision:
-            self.schemes["tower"] = f"static-{target.provider.opset}"
+            self.recipes["tower"] = Recipe(f"static-{target.provider.opset}")
         self.placement: dict[str, dict[str, object]] = {}
         """Of each part that has been opened. Replaced and never changed, since any thread may read it."""
 
-    def graphs(self) -> set[tuple[str, str]]:
-        """Each (part, scheme) that a start reads. An EPContext model has its own copy of the weights."""
-        return set() if self.target.provider.cache == "context" else set(self.schemes.items())
+    def graphs(self) -> Recipes:
+        """Those that a start reads. An EPContext model has its own copy of the weights."""
+        return {} if self.target.provider.cache == "context" else self.recipes
 
     def prepare(self) -> None:
         """Convert and compile what is missing."""
-        for part, scheme in self.graphs():
-            self._parts.convert(part, scheme)
+        for part, recipe in self.graphs().items():
+            self._parts.convert(part, recipe)
         if self.target.provider.cache:
             self._compile(FIRST_BUCKET)
+
+    def forget_compiled(self) -> None:
+        delete(
+            path.parent for path in self._parts.folder.glob(f"compiled-{self.target.key()}-*/{_PLACEMENT}")
+        )
 
     def tower(self) -> Tower | None:
         vision = self._parts.architecture.vision
@@ -54,7 +60,7 @@ class Accelerator:
 
     def decoder(self) -> Decoder | None:
         """None if it stays on the CPU."""
-        if "decoder" not in self.schemes:
+        if "decoder" not in self.recipes:
             return None
         parts = self._parts
         session, placement = place(self.target, self._graph("decoder"), session_options(parts.threads))
@@ -62,7 +68,7 @@ class Accelerator:
         return GpuDecoder(parts.architecture.decoder, parts.checkpoint, session, self.target)
 
     def _graph(self, part: str) -> Path:
-        return self._parts.convert(part, self.schemes[part])
+        return self._parts.convert(part, self.recipes[part])
 
     def _open_bucket(self, bucket: int) -> Session:
         if self.target.provider.cache:
@@ -76,14 +82,11 @@ class Accelerator:
 
     def _open_compiled(self, bucket: int) -> tuple[Session, Placement]:
         folder, options = self._compile(bucket), self._bucket_options(bucket)
-        try:
-            if self.target.provider.cache == "cache_dir":
-                return place(self._caching_in(folder), self._graph("tower"), options)
-            # The runtime now sees a single node, so the count is the one taken while compiling.
-            placement = msgspec.json.decode((folder / _PLACEMENT).read_bytes(), type=Placement)
-            return open_on(self.target, folder / _COMPILED, options), placement
-        except ModelError as error:
-            raise ModelError(f"{error}\nIf the driver has changed, delete {folder}.") from error
+        if self.target.provider.cache == "cache_dir":
+            return place(self._caching_in(folder), self._graph("tower"), options)
+        # The runtime now sees a single node, so the count is the one taken while compiling.
+        placement = msgspec.json.decode((folder / _PLACEMENT).read_bytes(), type=Placement)
+        return open_on(self.target, folder / _COMPILED, options), placement
 
     def _compile(self, bucket: int) -> Path:
         folder = self._parts.folder / f"compiled-{self.target.key()}-{bucket}"

@@ -5,16 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ... import Check, ModelError
-from ..decoder import Decoder
-from ..head import Head
 from ..parts import Parts
 from ..planner import Planner
-from ..precision import Choice
-from ..tower import Tower
+from ..tuning.choice import Choice, Recipes
 from .accelerator import Accelerator
 from .providers import CPU
 from .targets import Wish
-from .trial import Trial, stored_trial
+from .trial import Opened, Trial, forget_trials, stored_trial
 
 log = logging.getLogger(__name__)
 
@@ -30,26 +27,40 @@ class Setup:
     """Why `auto` left each accelerator that it found."""
 
     def prepare(self) -> None:
-        for part, scheme in self.choice.graphs():
+        for part, recipe in self.choice.recipes.items():
             if part not in self._moved:
-                self.parts.convert(part, scheme)
+                self.parts.convert(part, recipe)
         if self.accelerator:
             self.accelerator.prepare()
 
-    def open(self) -> tuple[Tower | None, Decoder, Head]:
-        parts, choice, accelerator = self.parts, self.choice, self.accelerator
+    def open(self) -> Opened:
+        parts, recipes, accelerator = self.parts, self.choice.recipes, self.accelerator
         if accelerator:
             if accelerator.target.emulated:
                 log.warning("Running on %s, which is software on the CPU, for tests", accelerator.target)
             tower, decoder = accelerator.tower(), accelerator.decoder()
         else:
-            tower, decoder = parts.tower(choice.tower) if choice.tower else None, None
-        return tower, decoder or parts.decoder(choice.decoder), parts.head(choice.decoder)
+            tower, decoder = parts.tower(recipes["tower"]) if "tower" in recipes else None, None
+        return tower, decoder or parts.decoder(recipes["decoder"]), parts.head(recipes["head"])
+
+    def open_if_unchanged(self) -> Opened | None:
+        """None if the device no longer does what it did in its trial. Its verdict is then forgotten."""
+        if not (self.accelerator and self.trial):
+            return self.open()
+        try:
+            return self.trial.spot_checked(self.open())
+        except Exception as error:  # ONNX Runtime's errors have no closer base class.
+            log.warning("Measuring %s again: its driver may have changed. %s", self.accelerator.target, error)
+        self.accelerator.forget_compiled()
+        forget_trials(self.parts)
+        return None
 
     def precision(self) -> dict[str, object]:
         if not self.trial:
             return self.choice.facts()
-        return replace(self.choice, agreement=self.trial.agreement).facts() | self._moved
+        return replace(
+            self.choice, recipes=self.choice.recipes | self._moved, agreement=self.trial.agreement
+        ).facts()
 
     def device(self) -> dict[str, object]:
         """What was measured of accelerators, if there are any."""
@@ -59,7 +70,7 @@ class Setup:
     def placement(self) -> dict[str, dict[str, object]]:
         """Once the parts are open. A session on the CPU has no other provider, so it needs no count."""
         placed = self.accelerator.placement if self.accelerator else {}
-        return {part: placed.get(part, {"kind": "cpu", "provider": CPU}) for part, _ in self.choice.graphs()}
+        return {part: placed.get(part, {"kind": "cpu", "provider": CPU}) for part in self.choice.recipes}
 
     def check(self) -> Check:
         """Right after the trial, which has opened the parts that move."""
@@ -70,8 +81,8 @@ class Setup:
         return Check(passed, {key: str(value) for key, value in facts.items()})
 
     @property
-    def _moved(self) -> dict[str, str]:
-        return self.accelerator.schemes if self.accelerator else {}
+    def _moved(self) -> Recipes:
+        return self.accelerator.recipes if self.accelerator else {}
 
 
 def settle(parts: Parts, planner: Callable[[], Planner], choice: Choice, wish: Wish) -> Setup:
@@ -79,7 +90,7 @@ def settle(parts: Parts, planner: Callable[[], Planner], choice: Choice, wish: W
     best, to_beat, passed_over = Setup(parts, choice), 0.0 if wish.required else 1.0, []
     for target in wish.targets:
         accelerator = Accelerator(parts, target)
-        if accelerator.schemes:
+        if accelerator.recipes:
             trial = stored_trial(parts, planner, choice, accelerator, retry=wish.required)
         else:
             trial = Trial(failure="it runs vision towers only, and this model has none")

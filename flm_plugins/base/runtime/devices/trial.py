@@ -3,21 +3,36 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
-from ..checkpoint import Floats
+import numpy as np
+
+from ... import ModelError
+from ..architecture import in_line
+from ..caches import ViewCache
 from ..decoder import Decoder
+from ..head import Head
 from ..parts import Parts
 from ..planner import Planner
-from ..precision import BOUND, Choice, record_reference, ticker, verdict_key
-from ..probes import Agreement, Probes, built_in_requests
+from ..sealed_memory import open_memory
 from ..store import delete, remembered
+from ..tower import Tower
+from ..tuning.choice import BOUND, Choice
+from ..tuning.precision import record_reference, verdict_key
+from ..tuning.probes import Agreement, Probes
+from ..tuning.scenes import built_in_requests, stills
 from .accelerator import Accelerator
 
 T = TypeVar("T")
+Opened = tuple[Tower | None, Decoder, Head]
 
 _TIMED_TOKENS = 16
+_SAMPLED_ROWS = 48
+_SAMPLED_VALUES = 2048
+_DRIFT = 0.01
+"""How far a device's sample may move, against its own length: ten times half precision's rounding."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +44,17 @@ class Trial:
     failure: str | None = None
     detail: str = ""
     """The provider's own words, which may name files: for the operator, and not for `/health`."""
+    samples: dict[str, list[float]] | None = None
+    """For each part that moves, some of what it computed on the device."""
+
+    def spot_checked(self, opened: Opened) -> Opened:
+        """The parts, if they compute what they did in the trial; or else `ModelError`. Drivers change."""
+        samples, (tower, decoder, _) = self.samples or {}, opened
+        found = _sample(tower if "tower" in samples else None, decoder if "decoder" in samples else None)
+        for part, then in samples.items():
+            if not np.linalg.norm(np.subtract(found[part], then)) <= _DRIFT * np.linalg.norm(then):  # Or NaN.
+                raise ModelError(f"The {part} no longer gives the results that it gave in its trial.")
+        return opened
 
     @property
     def objection(self) -> str | None:
@@ -58,7 +84,7 @@ def stored_trial(
     parts: Parts, planner: Callable[[], Planner], choice: Choice, accelerator: Accelerator, *, retry: bool
 ) -> Trial:
     """The trial for this machine, which is run once. With `retry`, a bad one is run again."""
-    key = verdict_key(accelerator.target.key(), choice.graphs())
+    key = verdict_key(accelerator.target.key(), sorted(parts.folders(choice.recipes)))
     path = parts.folder / f"trial-{key}" / "trial.json"
 
     def run() -> Trial:
@@ -77,7 +103,7 @@ def forget_trials(parts: Parts) -> None:
 def _run(parts: Parts, planner: Planner, choice: Choice, accelerator: Accelerator) -> Trial:
     """`choice` is how the model would run on the CPU."""
     with parts.measuring() as kept:
-        kept.update(choice.graphs())
+        kept.update(parts.folders(choice.recipes))
         try:
             trial = _measure(parts, planner, choice, accelerator)
         except Exception as error:  # ONNX Runtime's errors have no closer base class.
@@ -85,7 +111,7 @@ def _run(parts: Parts, planner: Planner, choice: Choice, accelerator: Accelerato
                 raise  # A full disk says nothing of the device, and must not be remembered against it.
             trial = Trial(failure="it did not run the model", detail=str(error))
         if not trial.objection:
-            kept.update(accelerator.graphs())
+            kept.update(parts.folders(accelerator.graphs()))
     return trial
 
 
@@ -95,29 +121,41 @@ def _measure(parts: Parts, planner: Planner, choice: Choice, accelerator: Accele
     requests = built_in_requests(pictures=tower is not None)
     probes = Probes(planner, requests)
     record_reference(parts, probes)
-    head, seconds = parts.head(choice.decoder), {}
+    head, seconds = parts.head(choice.recipes["head"]), {}
 
     def timed(work: Callable[[], T]) -> tuple[T, float]:
         if not accelerator.target.emulated:  # Too slow to run twice, and its speed decides nothing.
             work()  # First runs allocate memory and compile shaders.
         began = time.perf_counter()
-        return work(), (time.perf_counter() - began) / len(probes)
+        return work(), time.perf_counter() - began
 
-    def answering(decoder: Decoder, views: list[Floats]) -> float:
-        """Token by token, as in serving."""
-        short = Probes(planner, requests, _TIMED_TOKENS)
-        return timed(lambda: short.record(views, decoder, head, lambda: None))[1]
+    def answering(decoder: Decoder, views: ViewCache) -> float:
+        short = [replace(request, max_tokens=_TIMED_TOKENS) for request in requests if request.max_tokens > 1]
+        answers = Probes(planner, short)
+        return timed(lambda: answers.record(views, decoder, head, lambda *_: None))[1] / len(short)
 
-    views: list[Floats] = []
-    if choice.tower:
-        views, on_device = timed(lambda: probes.encode(tower))
-        cpu_tower = parts.tower(choice.tower)
-        seconds["tower"] = on_device, timed(lambda: probes.encode(cpu_tower))[1]
-    cpu_decoder = parts.decoder(choice.decoder)
+    views, on_device = timed(lambda: probes.encode(tower))
+    if tower:
+        on_cpu = timed(partial(probes.encode, parts.tower(choice.recipes["tower"])))[1]
+        seconds["tower"] = on_device / views.misses, on_cpu / views.misses
+    cpu_decoder = parts.decoder(choice.recipes["decoder"])
     if decoder:
         seconds["decoder"] = answering(decoder, views), answering(cpu_decoder, views)
-    tick = ticker(parts, probes, f"Measuring {accelerator.target}")
+    tick = partial(parts.report, f"Measuring {accelerator.target}")
     agreement = probes.compare(views, decoder or cpu_decoder, head, tick)
     if not math.isfinite(agreement.mean_kl):
         return Trial(None, seconds, "its results are not finite: its number format has probably overflowed")
-    return Trial(agreement, seconds)
+    return Trial(agreement, seconds, samples=_sample(tower, decoder))
+
+
+def _sample(tower: Tower | None, decoder: Decoder | None) -> dict[str, list[float]]:
+    """Evenly spaced values: of one view, and of a few tokens read at once and one more after them."""
+    outputs = {}
+    if tower:
+        (outputs["tower"],) = tower.encode(tower.vision.cut(stills()[0])[:1])
+    if decoder:
+        rows, positions = decoder.embed(range(_SAMPLED_ROWS)), in_line(_SAMPLED_ROWS)
+        memory = open_memory(decoder, _SAMPLED_ROWS)
+        memory.feed(rows[:-1], positions[:-1])
+        outputs["decoder"] = memory.feed(rows[-1:], positions[-1:])
+    return {part: x.ravel()[:: x.size // _SAMPLED_VALUES + 1].tolist() for part, x in outputs.items()}

@@ -1,17 +1,11 @@
-"""`int8-block`: a scale for every 32 weights and activations. Slower than `int8`, and harder to upset."""
+"""Products with a scale for each small block of weights and activations: slower, and harder to upset."""
 
 import numpy as np
 
 from .graph import Graph, Value
-from .scheme import Scheme
 from .weights import Dense, pad
 
 _ROWS_AT_ONCE = 4096
-
-
-class Int8Block(Scheme):
-    def dense(self, x: Value, layer: Dense) -> Value:
-        return self.add_bias(blockwise_product(self.graph, x, layer, bits=8, block=32), layer)
 
 
 def blockwise_product(graph: Graph, x: Value, layer: Dense, *, bits: int, block: int) -> Value:

@@ -10,38 +10,41 @@ from functools import cache
 
 import numpy as np
 import onnx_ir as ir
-import onnxruntime as ort
 
+from ..sessions import run_node
 from .graph import Graph, Value
 
 
 def delta_rule(
-    g: Graph, query: Value, key: Value, value: Value, state: Value, decay: Value, beta: Value
+    g: Graph, query: Value, key: Value, value: Value, state: Value, decay: Value, beta: Value, parts: int = 1
 ) -> Sequence[Value]:
     """The outputs and the next state.
 
     `state` is a graph's input, (1, heads, key width, value width). The others have a row for each token.
+    Each `parts` heads in a row share one query and one key.
     """
     assert state.shape
-    heads, key_width, value_width = (int(str(size)) for size in state.shape[1:])
+    name, (heads, key_width, value_width) = state.name, (int(str(size)) for size in state.shape[1:])
+    groups = heads // parts
     if has_linear_attention():
         inputs = query, key, value, state, decay, beta
-        return g.ops(2, "ms.LinearAttention", *inputs, q_num_heads=heads, kv_num_heads=heads)
+        return g.ops(2, "ms.LinearAttention", *inputs, q_num_heads=groups, kv_num_heads=heads)
 
     def by_token(x: Value, *shape: int) -> Value:
-        return g.reshape(x, -1, 1, heads, *shape)
+        return g.reshape(x, -1, groups, *shape)
 
     rows = (
-        by_token(g.op("Mul", query, np.float32(key_width**-0.5)), 1, key_width),
-        by_token(key, 1, key_width),
-        by_token(key, key_width, 1),
-        by_token(value, 1, value_width),
-        by_token(g.op("Exp", decay), 1, 1),
-        by_token(beta, 1, 1),
+        by_token(g.op("Mul", query, np.float32(key_width**-0.5)), 1, 1, key_width),
+        by_token(key, 1, 1, key_width),
+        by_token(key, 1, key_width, 1),
+        by_token(value, parts, 1, value_width),
+        by_token(g.op("Exp", decay), parts, 1, 1),
+        by_token(beta, parts, 1, 1),
     )
-    step = _one_token(f"{state.name}.step")
+    state = g.reshape(state, groups, parts, key_width, value_width)
+    step = _one_token(f"{name}.step")
     state, outputs = g.ops(2, "Scan", state, *rows, body=step, num_scan_inputs=len(rows))
-    return g.reshape(outputs, 1, -1, heads * value_width), state
+    return g.reshape(outputs, 1, -1, heads * value_width), g.reshape(state, 1, heads, key_width, value_width)
 
 
 def _one_token(name: str) -> ir.Graph:
@@ -66,17 +69,11 @@ def _one_token(name: str) -> ir.Graph:
 @cache
 def has_linear_attention() -> bool:
     """Whether the installed runtime has the fused operator. The builds in vendors' kits are often too old."""
-    x, y = (ir.val(name, ir.DataType.FLOAT, (1, 1, 1)) for name in "xy")
-    attributes: dict[str, int | str] = {"q_num_heads": 1, "kv_num_heads": 1, "update_rule": "linear"}
-    node = ir.node(
-        "LinearAttention", [x] * 3, attributes, domain="com.microsoft", outputs=[y, ir.val("state")]
-    )
-    graph = ir.Graph([x], [y], nodes=[node], opset_imports={"": 17, node.domain: 1}, name="probe")
-    options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    x = np.ones((1, 1, 1), np.float32)
     try:
-        model = ir.to_proto(ir.Model(graph, ir_version=10)).SerializeToString()
-        ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+        run_node(
+            "ms.LinearAttention", x, x, x, outputs=2, q_num_heads=1, kv_num_heads=1, update_rule="linear"
+        )
     except Exception:  # ONNX Runtime's errors have no closer base class.
         return False
     return True

@@ -18,14 +18,10 @@ def hadamard(width: int) -> Floats:
 
 
 @cache
-def mean_preserving(width: int) -> Floats:
-    """A random rotation about the all-ones axis. It commutes with both LayerNorm and RMSNorm."""
-    rng = np.random.default_rng(width)
-    ones = np.ones((width, 1))
-    a, b = (np.linalg.qr(np.hstack([ones, rng.standard_normal((width, width - 1))]))[0] for _ in range(2))
-    # Both bases start with the same vector; map the rest of one onto the rest of the other.
-    signs = np.append(1, rng.choice([-1, 1], width - 1))
-    return np.asarray((a * signs) @ b.T, np.float32)
+def random_rotation(width: int) -> Floats:
+    """A dense one, of any width."""
+    normal = np.random.default_rng(width).standard_normal((width, width))
+    return np.asarray(np.linalg.qr(normal)[0], np.float32)
 
 
 def rotate(array: Floats, rotation: Floats) -> Floats:

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from ..checkpoint import Floats
 from .graph import Graph, Value
 from .weights import Dense, Norm
 
@@ -11,29 +10,17 @@ Qkv = tuple[Value, Value, Value]
 
 
 class Scheme:
-    """A subclass computes the same functions faster, or in the operators that some device takes.
-
-    A scheme may keep a tower's residual stream in a basis of its own. So a tower touches the stream only
-    by adding and averaging, by joining whole rows, and through the methods that name it.
-    """
+    """A subclass computes the same functions faster, or in the operators that some device takes."""
 
     def __init__(self, graph: Graph, width: int) -> None:
         self.graph = graph
         self.width = width
         """Of the residual stream."""
 
-    def in_stream(self, constant: Floats) -> Floats:
-        """A constant whose last axis is to be added to the stream."""
-        return constant
-
-    def leave(self, stream: Value) -> Value:
-        """The stream as plain rows."""
-        return stream
-
     def patches(self, layer: Dense) -> Value:
         """Start a tower's stream: the graph's input `patches`, through a layer that takes their bytes."""
         pixels = self.graph.input("patches", (1, "patches", layer.inputs), np.uint8)
-        return self.exact(self.graph.op("Cast", pixels, to=1), layer.map_outputs(self.in_stream))
+        return self.exact(self.graph.op("Cast", pixels, to=1), layer)
 
     def pool(self, stream: Value, count: int) -> Value:
         """The mean of each `count` rows. A tower that attends after merging rows must merge with this."""
@@ -47,7 +34,7 @@ class Scheme:
 
     def write(self, x: Value, layer: Dense) -> Value:
         """Apply a layer whose result is to be added to the stream."""
-        return self.dense(x, layer.map_outputs(self.in_stream))
+        return self.dense(x, layer)
 
     def dense(self, x: Value, layer: Dense) -> Value:
         return self.exact(x, layer)

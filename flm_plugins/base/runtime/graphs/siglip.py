@@ -59,7 +59,7 @@ class Siglip:
         layer = Dense((kernel / (255 * self._std)).reshape(self.width, -1))
         bias = w.tensor("patch_embedding.bias", self.width) - (kernel * self._mean / self._std).sum((1, 2, 3))
         table = w.tensor("position_embedding.weight", self.side**2, self.width) + bias
-        positions = g.op("Gather", s.in_stream(table), g.input("positions", (1, "patches"), np.int32))
+        positions = g.op("Gather", table, g.input("positions", (1, "patches"), np.int32))
         return g.op("Add", s.patches(layer), positions)
 
     def layer(self, s: Scheme, w: Weights, stream: Value) -> Value:
@@ -76,8 +76,7 @@ class Siglip:
         return s.graph.op("Add", stream, update)
 
     def finish(self, s: Scheme, w: Weights, stream: Value) -> Value:
-        """The tower's output, as plain rows."""
-        return s.norm(s.leave(stream), self._norm(w, "post_layernorm"))
+        return s.norm(stream, self._norm(w, "post_layernorm"))
 
     def _norm(self, w: Weights, name: str) -> Norm:
         return w.layer_norm(name, self.width, self.epsilon)

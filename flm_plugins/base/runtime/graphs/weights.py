@@ -1,7 +1,7 @@
 """Layers' weights, and the algebra that moves work from run time to conversion."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,8 @@ class Dense:
     weight: Floats
     """(outputs, inputs)"""
     bias: Floats | None = None
+    name: str = ""
+    """Its module in the checkpoint."""
 
     @property
     def inputs(self) -> int:
@@ -38,15 +40,16 @@ class Dense:
         bias = self.bias
         if norm.bias is not None:
             bias = self.weight @ norm.bias + (0 if bias is None else bias)
-        return Dense(self.weight * norm.gain, bias)
+        return replace(self, weight=self.weight * norm.gain, bias=bias)
 
     def map_inputs(self, change: Callable[[Floats], Floats]) -> "Dense":
         """Apply `change`, which works on the last axis, along the inputs."""
-        return Dense(change(self.weight), self.bias)
+        return replace(self, weight=change(self.weight))
 
     def map_outputs(self, change: Callable[[Floats], Floats]) -> "Dense":
         """Apply `change`, which works on the last axis, along the outputs."""
-        return Dense(change(self.weight.T).T, None if self.bias is None else change(self.bias))
+        bias = None if self.bias is None else change(self.bias)
+        return replace(self, weight=change(self.weight.T).T, bias=bias)
 
 
 def pad(array: Floats, multiple: int) -> Floats:
@@ -74,7 +77,7 @@ class Weights:
 
     def dense(self, name: str, inputs: int, outputs: int, *, bias: bool = False) -> Dense:
         weight = self.tensor(f"{name}.weight", outputs, inputs)
-        return Dense(weight, self.tensor(f"{name}.bias", outputs) if bias else None)
+        return Dense(weight, self.tensor(f"{name}.bias", outputs) if bias else None, self.prefix + name)
 
     def layer_norm(self, name: str, width: int, epsilon: float) -> Norm:
         return Norm(self.tensor(f"{name}.weight", width), self.tensor(f"{name}.bias", width), epsilon)

@@ -1,0 +1,45 @@
+"""A recipe for each part of a model, and how well they agree with fp32."""
+
+from dataclasses import dataclass
+
+from ..graphs.recipe import KEYS, LADDER, Recipe
+from .probes import Agreement
+
+BOUND = 0.01
+"""The most that the mean KL divergence from fp32 may be."""
+_NAMED_SITES = 4
+
+Recipes = dict[str, Recipe]
+"""For `tower` if there is one, `decoder` and `head`."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    recipes: Recipes
+    agreement: Agreement | None = None
+    """None if the scheme was named, and not measured."""
+    rejected: tuple[str, ...] = ()
+
+    @property
+    def within_bound(self) -> bool:
+        return self.agreement is not None and self.agreement.mean_kl <= BOUND
+
+    def facts(self) -> dict[str, object]:
+        facts: dict[str, object] = {}
+        for part, recipe in self.recipes.items():
+            facts[part] = recipe.scheme
+            for scheme in LADDER:
+                if sites := [s for s, its in recipe.exceptions.items() if its == scheme and s != KEYS]:
+                    more = f" and {len(sites) - _NAMED_SITES} more" * (len(sites) > _NAMED_SITES)
+                    facts[f"{part}_in_{scheme}"] = ", ".join(sites[:_NAMED_SITES]) + more
+        facts[KEYS] = "int8" if self.recipes["decoder"][KEYS] == "int8" else "fp32"
+        if self.agreement:
+            facts["mean_kl"] = abs(round(self.agreement.mean_kl, 5))
+            facts["bound"] = BOUND
+            facts["same_top_token"] = round(self.agreement.same_top_token, 3)
+            facts["tokens_compared"] = self.agreement.tokens
+            facts["mean_yes_shift"] = round(self.agreement.mean_yes_shift, 4)
+            facts["largest_yes_shift"] = round(self.agreement.largest_yes_shift, 4)
+        if self.rejected:
+            facts["rejected"] = "; ".join(self.rejected)
+        return facts
