@@ -15,7 +15,7 @@ import platformdirs
 
 from flm_plugins.base import Precision
 
-from . import caches, inputs, peers
+from . import caches, inputs, outliers, peers
 from .chart import chart
 from .engines import ENGINES
 from .results import Results
@@ -52,10 +52,12 @@ def reporting(workspace: Workspace, name: str, out: Path | None) -> Iterator[Res
 @click.group(help=__doc__)
 @click.option("--work", type=FOLDER, default=platformdirs.user_cache_path("flm-bench"), show_default=True)
 @click.option(
-    "--model-dir", type=FOLDER, help="A MiniCPM-V 4.7 checkpoint. Default: random weights, full size."
+    "--model-dir",
+    type=FOLDER,
+    help="A MiniCPM-V 4.7 checkpoint. Default: a stand-in with SigLIP-400M's tower.",
 )
 @click.option(
-    "--precision", type=click.Choice(get_args(Precision)), default="int8", help="Ours. Default: int8."
+    "--precision", type=click.Choice(get_args(Precision)), default="auto", help="Ours. Default: auto."
 )
 @click.pass_context
 def main(context: click.Context, work: Path, model_dir: Path | None, precision: str) -> None:
@@ -107,6 +109,17 @@ def run_inputs(workspace: Workspace, cases: tuple[str, ...], repeats: int, out: 
     with reporting(workspace, "inputs", out) as results:
         if repeats:
             inputs.run(workspace, results, cases, repeats)
+
+
+@main.command("outliers", help=outliers.__doc__)
+@click.option("--case", type=click.Choice(outliers.CASES), default="tower", show_default=True)
+@repeats_option
+@out_option
+@click.pass_obj
+def run_outliers(workspace: Workspace, case: str, repeats: int, out: Path | None) -> None:
+    with reporting(workspace, "outliers", out) as results:
+        if repeats:
+            outliers.run(workspace, results, case, repeats)
 
 
 main()

@@ -11,7 +11,7 @@ import click
 
 from flm_core.settings import Settings
 from flm_plugins.base import MAX_SLICES, Message, Picture, Precision, Request
-from flm_plugins.base.runtime.probes import Probes
+from flm_plugins.base.runtime.tuning.probes import Probes
 from flm_plugins.smolvlm import SmolVlm
 from tools.photographs import photograph
 
@@ -31,9 +31,11 @@ PICTURES = (
     "page.png",
     "retina.jpg",
 )
-QUESTION = "Describe this image in detail."
-TOKENS = 140
-"""The most in one answer."""
+QUESTIONS = {"Describe this image in detail.": 140} | {
+    f"{question} Answer yes or no.": 1
+    for question in ("Is there an animal?", "Is it outdoors?", "Can you see writing?", "Is something red?")
+}
+"""With the most tokens in each answer."""
 
 
 def ignore(*_: object) -> None:
@@ -46,31 +48,27 @@ def ignore(*_: object) -> None:
 @click.option("--model-dir", type=click.Path(exists=True, path_type=Path), help="In place of the hub.")
 def main(precisions: tuple[Precision, ...], tiled: bool, model_dir: Path | None) -> None:
     options = replace(Settings.from_env().model_options(named=False), model_dir=model_dir)
+    pictures = [Picture(photograph(name), MAX_SLICES if tiled else 1) for name in PICTURES]
     requests = [
-        Request((Message("user", (Picture(photograph(name), MAX_SLICES if tiled else 1), QUESTION)),))
-        for name in PICTURES
+        Request((Message("user", (picture, question)),), tokens)
+        for picture in pictures
+        for question, tokens in QUESTIONS.items()
     ]
     probes = None
-    print("| Precision | Tower | Decoder | Answer tokens | Mean KL | Same top token |\n" + "|---" * 6 + "|")
+    print("| Precision | Answer tokens | Mean KL | Same top token | P(yes) moves by, mean and most |")
+    print("|---" * 5 + "|")
     for precision in ("fp32", *(precisions or ("auto", "int8-block"))):
-        model = SmolVlm(replace(options, precision=precision))
+        model = SmolVlm(replace(options, precision=precision, device="cpu"))
         model.prepare(ignore)
         instance = model.instance()
-        choice, parts = instance.prepare(ignore), instance.parts(ignore)
-        assert choice.tower
-        first = probes is None
-        probes = probes or Probes(instance.planner, requests, TOKENS)
-        run = (
-            probes.encode(parts.tower(choice.tower)),
-            parts.decoder(choice.decoder),
-            parts.head(choice.decoder),
-        )
-        if first:
-            probes.record(*run, ignore)
+        tower, decoder, head = instance.prepare(ignore).open()
+        if probes is None:
+            probes = Probes(instance.planner, requests)
+            probes.record(probes.encode(tower), decoder, head, ignore)
             continue
-        found = probes.compare(*run, ignore)
+        found = probes.compare(probes.encode(tower), decoder, head, ignore)
         figures = f"{found.tokens} | {found.mean_kl:.4f} | {found.same_top_token:.1%}"
-        print(f"| {precision} | {choice.tower} | {choice.decoder} | {figures} |", flush=True)
+        print(f"| {precision} | {figures} | {found.mean_yes_shift:.3f}, {found.largest_yes_shift:.3f} |")
 
 
 if __name__ == "__main__":

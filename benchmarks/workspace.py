@@ -24,8 +24,8 @@ Command = list[str | Path]
 class Workspace:
     root: Path
     minicpm_dir: Path | None = None
-    """None stands for random weights, which run at the speed of the real ones."""
-    precision: str = "int8"
+    """None stands for a checkpoint of the full size with SigLIP-400M's tower and a random decoder."""
+    precision: str = "auto"
 
     def folder(self, *names: str) -> Path:
         path = self.root.joinpath(*names)
@@ -67,6 +67,6 @@ class Workspace:
         elif self.minicpm_dir:
             folder = self.minicpm_dir
         else:
-            folder = self.root / "minicpm-v-4.7-1b"
-            self.once(folder.name, lambda: random_checkpoint.write_full(folder))
+            folder = self.root / "minicpm-v-4.7-stand-in"
+            self.once(folder.name, lambda: random_checkpoint.write_stand_in(folder))
         return folder

@@ -3,6 +3,7 @@
 import json
 import math
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -11,7 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import save_file
 
-from . import layout
+from . import layout, siglip
+
+_TOWER = "model.vision_tower."
 
 # As in the published model, the tower's MLP is no multiple of 64 wide and its heads are no power of two.
 SMALL_VISION = {"hidden_size": 96, "intermediate_size": 176, "num_attention_heads": 4, "num_hidden_layers": 4}
@@ -52,19 +55,45 @@ def write_full(folder: Path, *, seed: int = 0) -> Path:
     return _write_weights(folder, seed)
 
 
-def _write_weights(folder: Path, seed: int) -> Path:
+def write_stand_in(folder: Path, *, seed: int = 0) -> Path:
+    """The full size again, as like the real checkpoint as can be had without it.
+
+    The tower is SigLIP-400M's. The decoder is random, but without the gains above: those make it chaotic,
+    which a trained one is not. It is initialised as GPT-2 was, with embeddings of the size at which its
+    answers depend on the frames about as much as a small trained model's do.
+    """
+    layout.copy_files(layout.published_files(), folder, layout.PUBLISHED_FILES)
     config = json.loads((folder / "config.json").read_bytes())
-    tensors = {
-        name: _tensor(name, shape, seed).astype(ml_dtypes.bfloat16)
-        for name, shape in layout.tensor_shapes(config)
-    }
+    side = config["vision_config"]["image_size"] // config["vision_config"]["patch_size"]
+    tower = siglip.tower_tensors(side, config["insert_layer_id"])
+    residual = 0.02 / math.sqrt(2 * config["text_config"]["num_hidden_layers"])
+    deviations = {"embed_tokens": 0.25, **dict.fromkeys(("o_proj", "out_proj", "down_proj"), residual)}
+
+    def make(name: str, shape: tuple[int, ...]) -> NDArray[np.float32]:
+        if name.startswith(_TOWER):
+            return tower[name.removeprefix(_TOWER)]
+        if len(shape) != 2:
+            return _tensor(name, shape, seed, *_distribution(name, shape))
+        return _tensor(name, shape, seed, 0, deviations.get(name.split(".")[-2], 0.02))
+
+    return _write(folder, make)
+
+
+def _write_weights(folder: Path, seed: int) -> Path:
+    return _write(folder, lambda name, shape: _tensor(name, shape, seed, *_distribution(name, shape)))
+
+
+def _write(folder: Path, make: Callable[[str, tuple[int, ...]], NDArray[np.float32]]) -> Path:
+    shapes = layout.tensor_shapes(json.loads((folder / "config.json").read_bytes()))
+    tensors = {name: make(name, shape).astype(ml_dtypes.bfloat16) for name, shape in shapes}
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
     return folder
 
 
-def _tensor(name: str, shape: tuple[int, ...], seed: int) -> NDArray[np.float32]:
+def _tensor(
+    name: str, shape: tuple[int, ...], seed: int, mean: float, deviation: float
+) -> NDArray[np.float32]:
     rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
-    mean, deviation = _distribution(name, shape)
     values = rng.random(shape, dtype=np.float32)  # Uniform values are several times quicker than normal ones.
     values -= 0.5
     values *= deviation * math.sqrt(12)
@@ -94,10 +123,13 @@ def _distribution(name: str, shape: tuple[int, ...]) -> tuple[float, float]:
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--full", is_flag=True, help="The published size, tokenizer and template.")
+@click.option("--stand-in", is_flag=True, help="Full, with SigLIP-400M's real tower, which it downloads.")
 @click.option("--published-text", is_flag=True, help="Small, with the published tokenizer and template.")
 @click.option("--seed", default=0, show_default=True)
-def main(folder: Path, full: bool, published_text: bool, seed: int) -> None:
-    if full:
+def main(folder: Path, full: bool, stand_in: bool, published_text: bool, seed: int) -> None:
+    if stand_in:
+        write_stand_in(folder, seed=seed)
+    elif full:
         write_full(folder, seed=seed)
     else:
         write_small(folder, seed=seed, published_text=published_text)

@@ -1,0 +1,50 @@
+"""What `auto` costs, against `int8`, on a full-size checkpoint with outliers planted in two layers."""
+
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from resource import RUSAGE_CHILDREN, getrusage
+
+from tools.outliers import plant
+
+from .engines import Flm
+from .material import Question, clip
+from .peers import ANSWER_TOKENS
+from .results import RATE, Results
+from .workspace import MINICPM, Workspace
+
+_TOWER, _DECODER = "model.vision_tower.encoder.layers", "model.language_model.layers"
+CASES = {
+    "tower": (f"{_TOWER}.3.mlp", f"{_TOWER}.5.mlp"),
+    "decoder": (f"{_DECODER}.2.mlp", f"{_DECODER}.17.mlp"),
+    "both": (f"{_TOWER}.4.mlp", f"{_DECODER}.9.mlp"),
+}
+"""The tower's layers are among the first seven, which take four times as long as the rest."""
+_FRAMES = 8
+
+
+def run(workspace: Workspace, results: Results, case: str, repeats: int) -> None:
+    folder = workspace.root / f"outliers-{case}"
+    workspace.once(folder.name, lambda: plant(workspace.checkpoint(MINICPM), folder, CASES[case]))
+    flags = ["--model-dir", folder, "--model-path", workspace.root]
+    began = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "flm_core", "pull", MINICPM, "--force", *flags], check=True)
+    results.add(f"{case}: preparing", Flm.name, time.perf_counter() - began, "s")
+    peak = getrusage(RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
+    results.add(f"{case}: peak memory while preparing", Flm.name, peak, "GB")
+
+    question = Question(frames=clip(_FRAMES), answer_tokens=ANSWER_TOKENS)
+    with ExitStack() as stack:
+        servers = {
+            precision: stack.enter_context(
+                Flm(replace(workspace, minicpm_dir=folder, precision=precision), MINICPM)
+            )
+            for precision in ("int8", "auto")
+        }
+        for _ in range(repeats):
+            for precision, server in servers.items():
+                timing = server.ask(question)
+                results.add(f"{case}: `{precision}`, a frame", Flm.name, timing.first_token / _FRAMES, "s")
+                results.add(f"{case}: `{precision}`, decoding", Flm.name, timing.tokens_per_second, RATE)
