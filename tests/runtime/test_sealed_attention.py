@@ -6,7 +6,8 @@ from flm_plugins.base.runtime.checkpoint import Checkpoint
 from flm_plugins.base.runtime.decoder import Decoder
 from flm_plugins.base.runtime.graphs import Graph, Scheme, Weights
 from flm_plugins.base.runtime.graphs.sealed_attention import sealed_attention
-from flm_plugins.base.runtime.sealed_memory import open_memory
+from flm_plugins.base.runtime.opening import Opening
+from flm_plugins.base.runtime.sealed_memory import open_memory, opening_for
 from flm_plugins.base.runtime.sessions import open_session
 from flm_plugins.minicpm_v47.architecture import describe
 from tools.random_checkpoint import write_small
@@ -57,3 +58,13 @@ def test_it_is_exact_until_a_block_is_sealed_and_close_after(decoders):
 def test_resuming_from_any_snapshot_changes_no_bit(decoders):
     for decoder in decoders:
         np.testing.assert_array_equal(feed(decoder, resuming=True), feed(decoder))
+
+
+def test_an_opening_stands_for_its_token_and_no_other(decoders, monkeypatch):
+    opening = Opening.from_arrays(Opening.compute(decoders[0], IDS[0]).arrays())
+    for decoder in decoders:
+        monkeypatch.setattr(decoder, "opening", opening)
+        assert opening_for(decoder, IDS[0] + 1) is None
+        rows, positions = decoder.embed(IDS[:9]), in_line(9)
+        resumed = open_memory(decoder, 9, opening_for(decoder, IDS[0])).feed(rows[1:], positions[1:])
+        np.testing.assert_allclose(resumed, open_memory(decoder, 9).feed(rows, positions)[1:], atol=1e-4)
