@@ -14,6 +14,7 @@ from flm_plugins.base.runtime.devices.padded_tower import PaddedTower
 from flm_plugins.base.runtime.devices.providers import PROVIDERS, Provider
 from flm_plugins.base.runtime.devices.trial import Trial
 from flm_plugins.base.runtime.graphs import Graph
+from flm_plugins.base.runtime.head import Head
 from tests.cli.command import flm
 from tests.devices.stand_in import GPU, IDLE, NPU, loaded, name_colours, prepare, toy
 from tests.support import TOY, free_port
@@ -121,6 +122,25 @@ def test_a_driver_that_changed_and_is_right_is_compiled_for_and_kept(store, mach
 
     monkeypatch.setattr(accelerator, "place", refuse_the_old)
     assert kinds(loaded(store))["tower"] == "npu" and "another version" in caplog.text
+
+
+def test_a_device_that_is_busy_at_one_start_is_back_at_the_next(store, machine, monkeypatch):
+    machine(NPU)
+    loaded(store)
+    with monkeypatch.context() as busy:
+        busy.setattr(PaddedTower, "encode", Mock(side_effect=RuntimeError("device busy")))
+        assert kinds(loaded(store))["tower"] == "cpu"
+    assert kinds(loaded(store))["tower"] == "npu"
+
+
+@pytest.mark.parametrize(("part", "method"), [(PaddedTower, "encode"), (Head, "__init__")])
+def test_a_start_that_runs_out_of_memory_keeps_the_verdict(store, machine, monkeypatch, part, method):
+    machine(NPU)
+    loaded(store)
+    with monkeypatch.context() as short, pytest.raises(MemoryError):
+        short.setattr(part, method, Mock(side_effect=MemoryError))
+        loaded(store)
+    assert prepare(toy(store)) == ""
 
 
 def test_a_device_that_takes_no_node_is_never_used(store, machine):

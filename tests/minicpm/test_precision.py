@@ -10,6 +10,7 @@ from safetensors.numpy import load_file, save_file
 from flm_plugins.base import Picture, Request, Sampling
 from flm_plugins.base.runtime import sealed_memory
 from flm_plugins.base.runtime.graphs import quantised, quantised_tower
+from flm_plugins.base.runtime.graphs.recipe import Recipe
 from flm_plugins.base.runtime.memory import Memory
 from tests.minicpm.colours import frames
 from tests.oracle.cases import user
@@ -56,6 +57,22 @@ def test_a_channel_that_is_only_scaled_up_costs_nothing(tmp_path):
     save_file(tensors, folder / "model.safetensors")
     model = load_model(folder, tmp_path, "auto")
     assert given_up(model) == {} and answers(model) == ANSWERS
+
+
+@pytest.mark.parametrize("layer", ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2", "layer_norm1"])
+@pytest.mark.parametrize("axis", [0, -1])
+def test_a_dead_channel_in_the_tower_costs_no_precision(small, tmp_path, layer, axis):
+    folder = shutil.copytree(small, tmp_path / "dead")
+    tensors = load_file(folder / "model.safetensors")
+    for name, tensor in tensors.items():
+        if name.startswith(TOWER) and name.endswith(f"{layer}.weight"):
+            tensor.swapaxes(0, axis)[0] = 0
+    save_file(tensors, folder / "model.safetensors")
+    instance = open_model(folder, tmp_path, "int8").instance()
+    parts = instance.prepare(lambda *_: None).parts
+    view = np.random.default_rng(0).integers(0, 256, (224, 224, 3), np.uint8)
+    (exact,), (rounded,) = (parts.tower(Recipe(scheme)).encode([view]) for scheme in ("fp32", "int8"))
+    assert np.linalg.norm(rounded - exact) < 0.06 * np.linalg.norm(exact)
 
 
 @pytest.mark.parametrize(

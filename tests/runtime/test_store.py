@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from flm_plugins.base import Message, ModelError, Request
-from flm_plugins.base.runtime.tuning import precision
+from flm_plugins.base.runtime.tuning.precision import Search, _uniform
 from tests.devices.stand_in import loaded, name_colours, prepare, toy
 from tests.oracle.compare import load_model, open_model, tokens_of
 from tests.support import ROOT
@@ -71,23 +71,37 @@ def test_a_check_finds_a_changed_bit_in_a_large_file(store, monkeypatch):
 
 
 def test_a_check_replaces_the_stored_verdict(store, monkeypatch):
-    monkeypatch.setattr(
-        precision.Search, "_candidates", lambda self: [precision._uniform(self._parts, "fp32")]
-    )
+    monkeypatch.setattr(Search, "_candidates", lambda self: [_uniform(self._parts, "fp32")])
     assert check(toy(store)).facts["tower"] == "fp32"
     assert loaded(store).status()["precision"]["tower"] == "fp32"
 
 
-def test_a_killed_measurement_leaves_no_fp32_behind_the_next(tmp_path):
-    script = """
+PREPARE = """
 import os, pathlib, sys
 from tests.devices.stand_in import toy
-toy(pathlib.Path(sys.argv[1])).prepare(lambda label, *_: "Measuring" in label and os._exit(9))
+store, precision, fatal = sys.argv[1:]
+toy(pathlib.Path(store), precision=precision).prepare(lambda label, *_: fatal in label and os._exit(9))
 """
-    assert subprocess.run([sys.executable, "-c", script, tmp_path], cwd=ROOT).returncode == 9
+
+
+def preparing(store, precision, dies_at="never"):
+    return subprocess.Popen([sys.executable, "-c", PREPARE, store, precision, dies_at], cwd=ROOT)
+
+
+@pytest.mark.parametrize("precisions", [["auto"], ["int8-block"], ["int8-block", "auto"]])
+def test_a_killed_measurement_leaves_no_fp32_behind_the_next_start(tmp_path, precisions):
+    assert preparing(tmp_path, "auto", dies_at="Measuring").wait() == 9
     assert schemes_in(tmp_path) == {"observed", "fp32", "int8"}
-    prepare(toy(tmp_path))
+    for precision in precisions:
+        prepare(toy(tmp_path, precision=precision))
     assert schemes_in(tmp_path) == {"int8"}
+    assert not any(prepare(toy(tmp_path, precision=precision)) for precision in precisions)
+
+
+def test_preparing_several_precisions_at_once_keeps_them_all(tmp_path):
+    precisions = "auto", "int8", "int8-block", "fp32"
+    assert [process.wait() for process in [preparing(tmp_path, each) for each in precisions]] == [0] * 4
+    assert not any(prepare(toy(tmp_path, precision=precision)) for precision in precisions)
 
 
 def test_weights_that_are_not_numbers_get_no_verdict(folder, tmp_path):

@@ -3,20 +3,24 @@
 import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from .. import Check, Options, Report, Request
 from .architecture import Architecture
 from .caches import PrefixCache, ViewCache
 from .checkpoint import Checkpoint
-from .devices.setup import Setup, settle
+from .decoder import Decoder
+from .devices.setup import DeviceChanged, Setup, settle
 from .devices.targets import wish_of
 from .devices.trial import forget_trials
 from .engine import Engine
+from .head import Head
 from .parts import Parts
 from .planner import Planner
 from .prompt import Prompt
 from .text import Answer
+from .tower import Tower
 from .tuning import precision
 
 
@@ -75,7 +79,7 @@ class Instance:
     def load(self) -> None:
         with ThreadPoolExecutor(1) as reader:
             planner = reader.submit(lambda: self.planner)  # While the sessions open.
-            opened = self.prepare(_silently).open_if_unchanged() or self.prepare(_silently).open()
+            opened = self._open_parts()
             caches = ViewCache(self._options.view_cache_bytes), PrefixCache(self._options.prefix_cache_bytes)
             engine = Engine(*opened, *caches)
             planner.result()  # A broken tokenizer fails the load, not each request.
@@ -103,6 +107,14 @@ class Instance:
 
     def parts(self, report: Report) -> Parts:
         return Parts(self._checkpoint, self._architecture, self._home, self._options, report)
+
+    def _open_parts(self) -> tuple[Tower | None, Decoder, Head]:
+        setup = self.prepare(_silently)
+        with suppress(DeviceChanged):
+            return setup.open(spot_check=True)
+        retried = self.prepare(_silently)
+        setup.excuse_refusal()
+        return retried.open()
 
 
 def _silently(label: str, done: int, total: int) -> None:

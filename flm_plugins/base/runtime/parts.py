@@ -26,7 +26,7 @@ from .head import Head, build_head
 from .manifest import damaged
 from .opening import Opening
 from .sessions import Session, open_session
-from .store import building, delete, locked, remembered
+from .store import adopt, building, delete, delete_unless_locked, locked
 from .tower import TallyingTower, Tower
 
 FORMAT = 9
@@ -49,6 +49,8 @@ class Parts:
         self.names = ["tower"] * (architecture.vision is not None) + ["decoder", "head"]
         self.folder = home / f"v{FORMAT}-{checkpoint.fingerprint}"
         self._calibration = self.folder / "calibration"
+        self._scratch = self.folder / "measuring.partial"
+        self._measuring = False
         self.threads = options.threads or usable_cores()
         for stale in set(home.glob("v*")) - {self.folder}:
             shutil.rmtree(stale, ignore_errors=True)
@@ -84,7 +86,9 @@ class Parts:
 
     def convert(self, part: str, recipe: Recipe) -> Path:
         """The graph of `tower`, `decoder` or `head`."""
-        folder = self._folder_of(part, recipe)
+        folder = self.folder / self._name_of(part, recipe)
+        if self._measuring and damaged(folder):
+            folder = self._scratch / folder.name
         with building(folder) as partial_folder:
             if partial_folder:
                 build, width, size = self._description(part)
@@ -101,26 +105,26 @@ class Parts:
                 self.report(label, size, size)
         return folder / "graph.onnx"
 
-    def folders(self, recipes: Mapping[str, Recipe]) -> set[str]:
-        """The names of the folders that hold these parts."""
-        return {self._folder_of(part, recipe).name for part, recipe in recipes.items()}
-
     @contextmanager
-    def measuring(self) -> Iterator[set[str]]:
-        """Graphs converted meanwhile are deleted afterwards, but for the `folders` added to the set.
+    def measuring(self) -> Iterator[list[Mapping[str, Recipe]]]:
+        """Graphs converted meanwhile go to a scratch folder, and only those added to the list outlive it.
 
-        What was there before is noted on disk, or a killed measurement would leave its fp32 for good.
-        Processes take turns, or one would delete what another is measuring.
+        Processes take turns at it. What a killed one left there, the next one uses.
         """
-        note = self.folder / "before-measuring" / "graphs.json"
-        with locked(self.folder / "measuring"):
-            kept = remembered(note, set[str], self._converted)
+        kept: list[Mapping[str, Recipe]] = []
+        with locked(self._scratch):
+            self._measuring = True
             try:
                 yield kept
+                for name in {self._name_of(*each) for recipes in kept for each in recipes.items()}:
+                    adopt(self._scratch / name, self.folder / name)
             finally:
-                for name in self._converted() - kept:
-                    shutil.rmtree(self.folder / name, ignore_errors=True)
-                delete([note.parent])
+                self._measuring = False
+                shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def sweep(self) -> None:
+        """Free what a killed measurement left."""
+        delete_unless_locked(self._scratch)
 
     def discard_damaged(self) -> list[str]:
         """Read every stored byte, and delete what has changed, so that it is built again. Name those."""
@@ -129,14 +133,10 @@ class Parts:
         delete(broken)
         return sorted(folder.name for folder in broken)
 
-    def _converted(self) -> set[str]:
-        folders = (path.parent for path in self.folder.glob("*/graph.onnx"))
-        return {folder.name for folder in folders if folder.suffix != ".partial"}
-
-    def _folder_of(self, part: str, recipe: Recipe) -> Path:
+    def _name_of(self, part: str, recipe: Recipe) -> str:
         """Runtimes and processors of different ages may share a store, and their graphs differ."""
         unfused = part == "decoder" and not has_linear_attention()
-        return self.folder / f"{part}-{recipe.name}{'-unfused' * unfused}{'-avx2' * saturates()}"
+        return f"{part}-{recipe.name}{'-unfused' * unfused}{'-avx2' * saturates()}"
 
     def _scheme(self, part: str, recipe: Recipe, path: Path, width: int) -> Scheme:
         if recipe.scheme in OPSETS:

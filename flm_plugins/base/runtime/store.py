@@ -3,12 +3,12 @@
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 
 from .. import ModelError
 from .manifest import damaged, write_manifest
@@ -53,13 +53,27 @@ def locked(folder: Path) -> Iterator[None]:
     """Keep other processes from writing `folder`, and explain a failure to write it."""
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_name(f"{folder.name}.lock")):
+        with _lock(folder):
             yield
     except OSError as error:
         raise ModelError(
             f"Cannot write {folder}: {error.strerror or error}. "
             "Mend that, or point FLM_MODEL_PATH at another folder, and try again."
         ) from error
+
+
+def adopt(built: Path, folder: Path) -> None:
+    """Move a whole folder, if there is one, to where it belongs; unless a sound one is there by now."""
+    with locked(folder):
+        if built.is_dir() and damaged(folder):
+            delete([folder])
+            built.rename(folder)
+
+
+def delete_unless_locked(folder: Path) -> None:
+    if folder.is_dir():
+        with suppress(OSError), _lock(folder).acquire(blocking=False):  # A lock's `Timeout` is an `OSError`.
+            shutil.rmtree(folder)
 
 
 def remembered(path: Path, kind: type[T], find: Callable[[], T], *, again: bool = False) -> T:
@@ -80,6 +94,10 @@ def delete(paths: Iterable[Path]) -> None:
                 path.unlink(missing_ok=True)
         except OSError as error:  # Windows deletes no file that a running server holds.
             raise ModelError(f"Cannot delete {path}: {error.strerror or error}.") from error
+
+
+def _lock(folder: Path) -> BaseFileLock:
+    return FileLock(folder.with_name(f"{folder.name}.lock"))
 
 
 def _flush(folder: Path) -> None:

@@ -5,15 +5,22 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ... import Check, ModelError
+from ..decoder import Decoder
+from ..head import Head
 from ..parts import Parts
 from ..planner import Planner
+from ..tower import Tower
 from ..tuning.choice import Choice, Recipes
 from .accelerator import Accelerator
 from .providers import CPU
 from .targets import Wish
-from .trial import Opened, Trial, forget_trials, stored_trial
+from .trial import Trial, forget_trial, raise_if_the_hosts, refused, stored_trial
 
 log = logging.getLogger(__name__)
+
+
+class DeviceChanged(Exception):
+    """Since its trial."""
 
 
 @dataclass(frozen=True)
@@ -33,27 +40,20 @@ class Setup:
         if self.accelerator:
             self.accelerator.prepare()
 
-    def open(self) -> Opened:
-        parts, recipes, accelerator = self.parts, self.choice.recipes, self.accelerator
-        if accelerator:
-            if accelerator.target.emulated:
-                log.warning("Running on %s, which is software on the CPU, for tests", accelerator.target)
-            tower, decoder = accelerator.tower(), accelerator.decoder()
-        else:
-            tower, decoder = parts.tower(recipes["tower"]) if "tower" in recipes else None, None
+    def open(self, *, spot_check: bool = False) -> tuple[Tower | None, Decoder, Head]:
+        """With `spot_check`, a device that fails it loses its verdict, and `DeviceChanged` is raised."""
+        parts, recipes = self.parts, self.choice.recipes
+        tower, decoder = self._open_device(spot_check=spot_check)
+        if not tower and "tower" in recipes:
+            tower = parts.tower(recipes["tower"])
         return tower, decoder or parts.decoder(recipes["decoder"]), parts.head(recipes["head"])
 
-    def open_if_unchanged(self) -> Opened | None:
-        """None if the device no longer does what it did in its trial. Its verdict is then forgotten."""
-        if not (self.accelerator and self.trial):
-            return self.open()
-        try:
-            return self.trial.spot_checked(self.open())
-        except Exception as error:  # ONNX Runtime's errors have no closer base class.
-            log.warning("Measuring %s again: its driver may have changed. %s", self.accelerator.target, error)
-        self.accelerator.forget_compiled()
-        forget_trials(self.parts)
-        return None
+    def excuse_refusal(self) -> None:
+        """A device that once passed and now would not run may only be busy, so the next start asks again."""
+        assert self.accelerator
+        trial = self.parts, self.choice, self.accelerator
+        if refused(*trial):
+            forget_trial(*trial)
 
     def precision(self) -> dict[str, object]:
         if not self.trial:
@@ -80,6 +80,24 @@ class Setup:
         passed = self.accelerator is not None or self.choice.within_bound
         return Check(passed, {key: str(value) for key, value in facts.items()})
 
+    def _open_device(self, *, spot_check: bool) -> tuple[Tower | None, Decoder | None]:
+        if not (accelerator := self.accelerator) or not self.trial:
+            return None, None
+        if accelerator.target.emulated:
+            log.warning("Running on %s, which is software on the CPU, for tests", accelerator.target)
+        if not spot_check:
+            return accelerator.tower(), accelerator.decoder()
+        try:
+            tower, decoder = accelerator.tower(), accelerator.decoder()
+            self.trial.spot_check(tower, decoder)
+        except Exception as error:  # ONNX Runtime's errors have no closer base class.
+            raise_if_the_hosts(error)
+            log.warning("Measuring %s again: its driver may have changed. %s", accelerator.target, error)
+            accelerator.forget_compiled()
+            forget_trial(self.parts, self.choice, accelerator)
+            raise DeviceChanged from error
+        return tower, decoder
+
     @property
     def _moved(self) -> Recipes:
         return self.accelerator.recipes if self.accelerator else {}
@@ -100,7 +118,7 @@ def settle(parts: Parts, planner: Callable[[], Planner], choice: Choice, wish: W
             if wish.required:
                 raise ModelError(explained)
             if trial.detail:
-                log.warning("%s", explained)
+                log.warning("%s\n`flm check` tries it again.", explained)
             passed_over.append(why)
         elif trial.speedup <= to_beat:
             passed_over.append(f"{target}: only {trial.speedup:.2g} times as fast as the CPU")

@@ -5,15 +5,16 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
+import msgspec
 import numpy as np
 
 from ... import ModelError
 from ..architecture import in_line
 from ..caches import ViewCache
 from ..decoder import Decoder
-from ..head import Head
 from ..parts import Parts
 from ..planner import Planner
 from ..sealed_memory import open_memory
@@ -26,7 +27,6 @@ from ..tuning.scenes import built_in_requests, stills
 from .accelerator import Accelerator
 
 T = TypeVar("T")
-Opened = tuple[Tower | None, Decoder, Head]
 
 _TIMED_TOKENS = 16
 _SAMPLED_ROWS = 48
@@ -47,14 +47,12 @@ class Trial:
     samples: dict[str, list[float]] | None = None
     """For each part that moves, some of what it computed on the device."""
 
-    def spot_checked(self, opened: Opened) -> Opened:
-        """The parts, if they compute what they did in the trial; or else `ModelError`. Drivers change."""
-        samples, (tower, decoder, _) = self.samples or {}, opened
-        found = _sample(tower if "tower" in samples else None, decoder if "decoder" in samples else None)
-        for part, then in samples.items():
+    def spot_check(self, tower: Tower | None, decoder: Decoder | None) -> None:
+        """Drivers change. Raise `ModelError` unless the device's parts compute what they did in the trial."""
+        found = _sample(tower, decoder)
+        for part, then in (self.samples or {}).items():
             if not np.linalg.norm(np.subtract(found[part], then)) <= _DRIFT * np.linalg.norm(then):  # Or NaN.
                 raise ModelError(f"The {part} no longer gives the results that it gave in its trial.")
-        return opened
 
     @property
     def objection(self) -> str | None:
@@ -84,8 +82,7 @@ def stored_trial(
     parts: Parts, planner: Callable[[], Planner], choice: Choice, accelerator: Accelerator, *, retry: bool
 ) -> Trial:
     """The trial for this machine, which is run once. With `retry`, a bad one is run again."""
-    key = verdict_key(accelerator.target.key(), sorted(parts.folders(choice.recipes)))
-    path = parts.folder / f"trial-{key}" / "trial.json"
+    path = _path(parts, choice, accelerator)
 
     def run() -> Trial:
         nonlocal retry
@@ -100,18 +97,39 @@ def forget_trials(parts: Parts) -> None:
     delete(path.parent for path in parts.folder.glob("trial-*/trial.json"))
 
 
+def refused(parts: Parts, choice: Choice, accelerator: Accelerator) -> bool:
+    """Whether the stored trial ended before it had any result."""
+    return msgspec.json.decode(_path(parts, choice, accelerator).read_bytes(), type=Trial).seconds is None
+
+
+def forget_trial(parts: Parts, choice: Choice, accelerator: Accelerator) -> None:
+    delete([_path(parts, choice, accelerator).parent])
+
+
+def raise_if_the_hosts(error: Exception) -> None:
+    """A full disk says nothing of the device, and must not be remembered against it."""
+    if isinstance(error.__cause__ or error, OSError | MemoryError):
+        raise error
+
+
+def _path(parts: Parts, choice: Choice, accelerator: Accelerator) -> Path:
+    key = verdict_key(
+        accelerator.target.key(), {part: recipe.name for part, recipe in choice.recipes.items()}
+    )
+    return parts.folder / f"trial-{key}" / "trial.json"
+
+
 def _run(parts: Parts, planner: Planner, choice: Choice, accelerator: Accelerator) -> Trial:
     """`choice` is how the model would run on the CPU."""
     with parts.measuring() as kept:
-        kept.update(parts.folders(choice.recipes))
+        kept.append(choice.recipes)
         try:
             trial = _measure(parts, planner, choice, accelerator)
         except Exception as error:  # ONNX Runtime's errors have no closer base class.
-            if isinstance(error.__cause__ or error, OSError | MemoryError):
-                raise  # A full disk says nothing of the device, and must not be remembered against it.
+            raise_if_the_hosts(error)
             trial = Trial(failure="it did not run the model", detail=str(error))
         if not trial.objection:
-            kept.update(parts.folders(accelerator.graphs()))
+            kept.append(accelerator.graphs())
     return trial
 
 

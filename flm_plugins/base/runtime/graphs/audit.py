@@ -40,8 +40,8 @@ class Audit(Quantised):
     def _compare(self, site: str, outputs: Sequence[Value], width: int, work: int) -> None:
         """Tally each channel's squares: of each scheme's error, and last of the exact output.
 
-        Rows are scaled to one length first, or the few huge ones that draw attention would decide alone.
-        That length is the root of a row's `work`, so that the squares add up to the site's.
+        Every row counts alike, or the few huge ones that draw attention would decide alone. Each adds
+        `work`, its number of multiplications, to the tally's total, which thus tells the site's cost too.
         """
         g = self.graph
         *rounded, exact = (g.reshape(y, 1, -1, width) for y in outputs)

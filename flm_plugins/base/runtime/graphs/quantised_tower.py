@@ -7,6 +7,7 @@ from operator import itemgetter
 
 import numpy as np
 
+from ..checkpoint import Floats
 from .calibration import balance
 from .graph import Value
 from .quantised import Quantised
@@ -70,8 +71,7 @@ class QuantisedTower(Quantised):
         v = v.map_outputs(partial(np.multiply, gain))
         v = replace(v, bias=shift if v.bias is None else v.bias + shift)
         # Evening out queries against keys, and rotating within each head, change no score.
-        q_sizes, k_sizes = (np.linalg.norm(layer.after(norm).weight, axis=1) + 1e-20 for layer in (q, k))
-        even = np.sqrt(k_sizes / q_sizes)
+        even = _evening(q.after(norm), k.after(norm))
         q, k = q.map_outputs(partial(np.multiply, even)), k.map_outputs(partial(np.multiply, 1 / even))
         turn = partial(rotate, rotation=random_rotation(self.width // heads))
         x, (q, k, v) = self.balanced_norm(stream, norm, [layer.map_outputs(turn) for layer in (q, k, v)])
@@ -119,3 +119,9 @@ class QuantisedTower(Quantised):
             scales = g.op("ReduceMax", every, _FIRST)
             every = g.op("Expand", scales, g.op("Shape", every))
         return g.op("QuantizeLinear", x, every, zeros_like(g, every, zero), axis=1, block_size=depth), scales
+
+
+def _evening(q: Dense, k: Dense) -> Floats:
+    """What to multiply each query channel by, and divide its key channel by, to make them equally large."""
+    q_sizes, k_sizes = (np.linalg.norm(layer.weight, axis=1) + np.float32(1e-20) for layer in (q, k))
+    return np.asarray(np.sqrt(k_sizes / np.hypot(q_sizes, 0 if q.bias is None else q.bias)), np.float32)

@@ -28,6 +28,8 @@ _AIMS = (0.75, 0.5, 0.2)
 """The share of the bound that each new mix aims at, since its error can only be estimated."""
 _HARMLESS = BOUND / 10
 """A part that adds less is left as it is."""
+_NOISE = 0.2
+"""Of a mean KL: how much it varies with changes that do not matter."""
 _HOPELESS = 100.0
 """The mean KL that stands for results that are not finite."""
 
@@ -45,7 +47,7 @@ def choose(parts: Parts, planner: Callable[[], Planner], wanted: Precision, *, a
         with parts.measuring() as kept:
             search = Search(parts, probes())
             choice = search.run() if wanted == "auto" else search.measure(_uniform(parts, wanted))
-            kept.update(parts.folders(choice.recipes))
+            kept.append(choice.recipes)
         return choice
 
     if wanted == "auto":
@@ -55,7 +57,9 @@ def choose(parts: Parts, planner: Callable[[], Planner], wanted: Precision, *, a
         choice = measure() if again else Choice(_uniform(parts, wanted))
     if wanted != "fp32" and not parts.calibrated:
         with parts.measuring():
-            record_reference(parts, probes())
+            if not parts.calibrated:  # Another process may have gone first.
+                record_reference(parts, probes())
+    parts.sweep()
     return choice
 
 
@@ -95,7 +99,8 @@ class Search:
         for recipes in self._candidates():
             if (mean_kl := self._mean_kl(recipes)) <= BOUND:
                 break
-            rejected.append(f"{'a mix' if rejected else 'int8'} (mean KL {mean_kl:.3g})")
+            mix = ", ".join(f"{recipe.label} {part}" for part, recipe in recipes.items())
+            rejected.append(f"{mix if rejected else 'int8'} (mean KL {mean_kl:.3g})")
         return Choice(recipes, self._agreement(recipes), tuple(rejected))
 
     def _candidates(self) -> Iterator[Recipes]:
@@ -110,31 +115,34 @@ class Search:
         yield _uniform(self._parts, "fp32")
 
     def _stepped_down(self, recipes: Recipes, aim: float) -> Recipes:
-        """Small errors add up, so a part is blamed for what the mean KL loses without it."""
-        after_tower = self._mean_kl(recipes | {"tower": EXACT})
-        head, keys = _finite(self._probes.compare_head(self._parts.head(recipes["head"])).mean_kl), 0.0
-        sites = [whole_site("head", "head", recipes["head"], head)]
-        if _beyond(after_tower, head) > _HARMLESS:
-            keys = self._decoder_audit[0] if recipes["decoder"][KEYS] == "int8" else 0
-            sites.append(whole_site("decoder", KEYS, recipes["decoder"], keys))
-        blames = {
-            "tower": _beyond(self._mean_kl(recipes), after_tower),
-            "decoder": _beyond(after_tower, head + keys),
-        }
-        audits = {part: self._audit(part) for part, blame in blames.items() if blame > _HARMLESS}
+        blames = self._blames(recipes)
+        audits = {}
+        if blames["tower"] > _HARMLESS:
+            audits["tower"] = self._tower_audit
+        if blames["decoder"] > _HARMLESS:
+            audits["decoder"] = self._decoder_audit[1]
         changes = {part: mend_broken(recipes[part], found) for part, found in audits.items()}
+        sites = [
+            whole_site("head", "head", recipes["head"], blames["head"]),
+            whole_site("decoder", KEYS, recipes["decoder"], blames[KEYS]),
+        ]
+        for part, found in audits.items():
+            sites += layer_sites(part, recipes[part], found, blames[part])
         if not any(changes.values()):
-            for part, found in audits.items():
-                sites += layer_sites(part, recipes[part], found, blames[part])
-            changes = step_down(sites, head + keys + sum(blames.values()) - aim)
-        recipes = {part: recipe.updated(changes.get(part, {})) for part, recipe in recipes.items()}
-        every = {"head": ["head"]} | {
-            part: [*found, *[KEYS] * (part == "decoder")] for part, found in audits.items()
-        }
-        return recipes | {part: recipes[part].restated(names) for part, names in every.items()}
+            changes = step_down(sites, sum(blames.values()) - aim)
+        stepped = {part: recipe.updated(changes.get(part, {})) for part, recipe in recipes.items()}
+        for part in ("head", *audits):
+            stepped[part] = stepped[part].restated(site.name for site in sites if site.part == part)
+        return stepped
 
-    def _audit(self, part: str) -> dict[str, Finding]:
-        return self._tower_audit if part == "tower" else self._decoder_audit[1]
+    def _blames(self, recipes: Recipes) -> dict[str, float]:
+        """Shares of the mean KL. Small errors add up, so what the head and keys leave is the others'."""
+        head = _finite(self._probes.compare_head(self._parts.head(recipes["head"])).mean_kl)
+        after_tower = self._mean_kl(recipes | {"tower": EXACT})
+        suspect_keys = recipes["decoder"][KEYS] == "int8" and _beyond(after_tower, head) > _HARMLESS
+        keys = self._decoder_audit[0] if suspect_keys else 0.0
+        tower, decoder = _beyond(self._mean_kl(recipes), after_tower), _beyond(after_tower, head + keys)
+        return {"tower": tower, "decoder": decoder, KEYS: keys, "head": head}
 
     @cached_property
     def _tower_audit(self) -> dict[str, Finding]:
@@ -175,7 +183,7 @@ def _uniform(parts: Parts, scheme: str) -> Recipes:
 def _beyond(whole: float, known: float) -> float:
     """What a mean KL has that is not `known`. A small difference between large ones is only noise."""
     rest = max(0, whole - known)
-    return rest if rest > whole / 5 else min(rest, _HARMLESS)
+    return rest if rest > _NOISE * whole else min(rest, _HARMLESS)
 
 
 def _finite(mean_kl: float) -> float:
