@@ -112,7 +112,7 @@ def run_inputs(workspace: Workspace, cases: tuple[str, ...], repeats: int, out: 
 
 
 @main.command("outliers", help=outliers.__doc__)
-@click.option("--case", type=click.Choice(outliers.CASES), default="tower", show_default=True)
+@click.option("--case", type=click.Choice(outliers.CASES), default="both", show_default=True)
 @repeats_option
 @out_option
 @click.pass_obj

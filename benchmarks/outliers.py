@@ -5,11 +5,13 @@ import sys
 import time
 from contextlib import ExitStack
 from dataclasses import replace
-from resource import RUSAGE_CHILDREN, getrusage
+
+import click
 
 from tools.outliers import plant
 
 from .engines import Flm
+from .engines.engine import peak_bytes
 from .material import Question, clip
 from .peers import ANSWER_TOKENS
 from .results import RATE, Results
@@ -29,11 +31,15 @@ def run(workspace: Workspace, results: Results, case: str, repeats: int) -> None
     folder = workspace.root / f"outliers-{case}"
     workspace.once(folder.name, lambda: plant(workspace.checkpoint(MINICPM), folder, CASES[case]))
     flags = ["--model-dir", folder, "--model-path", workspace.root]
-    began = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "flm_core", "pull", MINICPM, "--force", *flags], check=True)
+    began, peak = time.perf_counter(), 0
+    with subprocess.Popen([sys.executable, "-m", "flm_core", "pull", MINICPM, "--force", *flags]) as pull:
+        while pull.poll() is None:
+            peak = max(peak, peak_bytes(pull.pid))
+            time.sleep(0.2)
+    if pull.returncode:
+        raise click.ClickException("Preparing the model failed.")
     results.add(f"{case}: preparing", Flm.name, time.perf_counter() - began, "s")
-    peak = getrusage(RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
-    results.add(f"{case}: peak memory while preparing", Flm.name, peak, "GB")
+    results.add(f"{case}: peak memory while preparing", Flm.name, peak / 1e9, "GB")
 
     question = Question(frames=clip(_FRAMES), answer_tokens=ANSWER_TOKENS)
     with ExitStack() as stack:

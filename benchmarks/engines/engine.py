@@ -18,6 +18,11 @@ from ..workspace import OFFLINE, REPOSITORY, Command, Workspace
 THREADS = len(os.sched_getaffinity(0))
 
 
+def peak_bytes(pid: int) -> int:
+    """The kernel's high-water mark of a process's resident memory, or 0 once it has ended."""
+    return 1024 * sum(map(int, re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())))
+
+
 @dataclass(frozen=True)
 class Timing:
     """Seconds count from when the question, already encoded, is handed over."""
@@ -85,9 +90,7 @@ class Engine(ABC):
         return click.ClickException(f"{self.name} {what}: see {self.log}")
 
     def peak_bytes(self) -> int:
-        """The kernel's high-water marks of resident memory, summed over the engine's processes."""
-        statuses = "".join(Path(f"/proc/{process.pid}/status").read_text() for process in self._family())
-        return 1024 * sum(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses)))
+        return sum(peak_bytes(process.pid) for process in self._family())
 
     def wait_until_idle(self) -> None:
         """Thread pools spin for a while after their work, which would slow the next engine's turn."""
