@@ -45,7 +45,8 @@ class Sampler:
         self._top_p = _first(asked.top_p, defaults.top_p, 1.0)
         self._top_k = int(_first(asked.top_k, defaults.top_k, 0))
         self._random = np.random.default_rng(None if asked.seed is None else asked.seed % 2**64)
-        self._prompt_ids = np.unique(np.array(prompt_ids, np.intp))
+        counts_prompt = asked.repetition_penalty != 1 or self._in_free_text.repetition_penalty != 1
+        self._prompt_ids = np.unique(np.array(prompt_ids if counts_prompt else (), np.intp))
         self._answer_ids: list[int] = []
 
     def sample(self, logits: Logits, allowed: Ids | None = None, banned: Sequence[int] = ()) -> int:
