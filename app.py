@@ -1,7 +1,7 @@
 """`python app.py` is `flm serve`; `flask run` finds the factory here."""
 
-from flm_core.api import create_app
 from flm_core.cli.serve import serve
+from flm_core.http import create_app
 
 __all__ = ["create_app"]
 

@@ -1,5 +1,5 @@
 """`gunicorn -c gunicorn.conf.py wsgi:app`, configured by the `FLM_*` variables."""
 
-from flm_core.api import create_app
+from flm_core.http import create_app
 
 app = create_app()

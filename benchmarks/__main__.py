@@ -15,7 +15,7 @@ import platformdirs
 
 from flm_plugins.base import Precision
 
-from . import caches, inputs, outliers, peers
+from . import caches, concurrency, inputs, outliers, peers
 from .chart import chart
 from .engines import ENGINES
 from .results import Results
@@ -98,6 +98,17 @@ def run_caches(
     with reporting(workspace, f"caches-{frames}", out) as results:
         if repeats:
             caches.run(workspace, results, cases, frames, repeats)
+
+
+@main.command("concurrency", help=concurrency.__doc__)
+@choices("--case", concurrency.CASES)
+@repeats_option
+@out_option
+@click.pass_obj
+def run_concurrency(workspace: Workspace, cases: tuple[str, ...], repeats: int, out: Path | None) -> None:
+    with reporting(workspace, "concurrency", out) as results:
+        if repeats:
+            concurrency.run(workspace, results, cases, repeats)
 
 
 @main.command("inputs", help=inputs.__doc__)

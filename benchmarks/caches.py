@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flm_core.cli.parts import raw_part, text_part
+from flm_core.client.content import raw_part, text_part
 
 from .engines import Flm, Timing
 from .material import DESCRIBE, Json, Question, clip, ids_part, user

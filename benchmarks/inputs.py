@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from flm_core.cli.parts import raw_part, text_part
+from flm_core.client.content import raw_part, text_part
 
 from .engines import Flm
 from .material import DESCRIBE, Json, Question, clip, ids_part, path_part, sample, user, video_part

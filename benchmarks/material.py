@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from flm_core.cli.parts import file_part, raw_part
+from flm_core.client.content import file_part, raw_part
 
 from .workspace import REPOSITORY
 

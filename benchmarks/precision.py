@@ -61,7 +61,7 @@ def main(precisions: tuple[Precision, ...], tiled: bool, model_dir: Path | None)
         model = SmolVlm(replace(options, precision=precision, device="cpu"))
         model.prepare(ignore)
         instance = model.instance()
-        tower, decoder, head = instance.prepare(ignore).open()
+        tower, decoder, head = instance.prepare().open()
         if probes is None:
             probes = Probes(instance.planner, requests)
             probes.record(probes.encode(tower), decoder, head, ignore)

@@ -17,13 +17,13 @@ from PIL import Image
 from flm_plugins.base import Picture
 from flm_plugins.base.runtime.architecture import Layout, Markup, Pixels, Vision
 from flm_plugins.base.runtime.checkpoint import Checkpoint
-from flm_plugins.base.runtime.cpu import usable_cores
+from flm_plugins.base.runtime.devices.cpu import usable_cores
+from flm_plugins.base.runtime.devices.sessions import Session, open_session
+from flm_plugins.base.runtime.engine.vision import TallyingTower, Tower
 from flm_plugins.base.runtime.graphs import Graph, Scheme, Siglip, Weights
-from flm_plugins.base.runtime.graphs.calibration import Observed, summarise
-from flm_plugins.base.runtime.graphs.quantised_tower import QuantisedTower
-from flm_plugins.base.runtime.graphs.recipe import Recipe
-from flm_plugins.base.runtime.sessions import Session, open_session
-from flm_plugins.base.runtime.tower import TallyingTower, Tower
+from flm_plugins.base.runtime.graphs.quantisation.calibration import Observed, summarise
+from flm_plugins.base.runtime.graphs.quantisation.quantised_tower import QuantisedTower
+from flm_plugins.base.runtime.graphs.quantisation.recipe import Recipe
 from flm_plugins.base.runtime.tuning.scenes import built_in_requests
 from tools import siglip
 from tools.photographs import photograph

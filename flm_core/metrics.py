@@ -6,10 +6,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, Pro
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from flm_plugins.base import Progress
-
-from .answer import Answer
-from .pool import status_of
+from .scheduling.events import Usage
+from .scheduling.pool import status_of
 from .service import Service
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320)
@@ -42,18 +40,16 @@ class Metrics(Collector):
         )
         self._views = Counter("flm_views", "Views of pictures.", ["model", "kind"], registry=registry)
 
-    def count_views(self, model: str, progress: Progress) -> None:
-        self._views.labels(model, "encoded").inc(progress.views_encoded)
-        self._views.labels(model, "cached").inc(progress.views_cached)
-
-    def count_answer(self, answer: Answer, arrived: float) -> None:
-        model = answer.model.name
-        self.count_views(model, answer.progress)
-        self._tokens.labels(model, "prompt").inc(answer.progress.total if answer.began else 0)
-        self._tokens.labels(model, "cached").inc(answer.progress.cached)
-        self._tokens.labels(model, "completion").inc(answer.completion_tokens)
-        if answer.first_token:
-            self._first_token.labels(model).observe(answer.first_token - arrived)
+    def count_usage(self, model: str, usage: Usage, arrived: float, *, tokens: bool) -> None:
+        prompt = usage.prompt
+        self._views.labels(model, "encoded").inc(prompt.views_encoded)
+        self._views.labels(model, "cached").inc(prompt.views_cached)
+        if tokens:
+            self._tokens.labels(model, "prompt").inc(prompt.total if usage.began else 0)
+            self._tokens.labels(model, "cached").inc(prompt.cached)
+            self._tokens.labels(model, "completion").inc(usage.completion_tokens)
+        if usage.first_token:
+            self._first_token.labels(model).observe(usage.first_token - arrived)
 
     def collect(self) -> Iterator[Metric]:
         """What is read at the moment of asking."""

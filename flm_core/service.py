@@ -1,25 +1,33 @@
-"""Everything that one server process holds, and its start."""
+"""Everything that one server process holds, and what routes may ask of it. It knows no protocol."""
 
 import logging
 import os
 import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 
-from flm_plugins.base import Model, ModelError
+from flm_plugins.base import Model, ModelError, Picture, Plan, RequestError
 
-from .admission import Admission
 from .errors import ApiError
-from .job import Job
 from .media import FrameStore
-from .pool import Pool
-from .progress import progress_bars
 from .registry import Registry, UnknownModel
-from .scheduler import Scheduler
+from .scheduling.admission import Admission
+from .scheduling.job import Call, Caller, Job, close
+from .scheduling.pool import Pool
+from .scheduling.scheduler import Scheduler
 from .settings import MIB, Settings
+from .terminal import progress_bars
 
 log = logging.getLogger(__name__)
 
 FAILED_TO_START = 3
 """The exit status at which gunicorn stops, rather than start another worker."""
+LONGEST_PAUSE = 30
+"""Seconds between attempts to load the served model again."""
+
+Needs = Mapping[str, tuple[str, str]]
+"""For each capability: the first field that asks for it, and what that field is called in a message."""
 
 
 class Service:
@@ -29,12 +37,13 @@ class Service:
         for plugin, why in self.registry.broken.items():
             log.error("The plugin %s is broken, and its models are left out: %s", plugin, why)
         self.pool = Pool(settings.max_loaded_models)
-        self.scheduler = Scheduler(self.pool, settings.q_len)
+        self.scheduler = Scheduler(self.pool, settings.q_len, settings.sequence_memory_mb * MIB)
         self.admission = Admission(settings.q_len)
         self.frames = FrameStore(settings.frame_store_mb * MIB)
         self.served: Model | None = None
         self.starting = True
         self._preparing = True
+        self._closing = threading.Event()
 
     def start(self) -> None:
         """Fetch and load the served model in the background, so that `/health` and other models answer."""
@@ -47,7 +56,31 @@ class Service:
 
     def close(self) -> bool:
         """Cancel all work. Return False if some cannot be interrupted: a download, or a long step."""
+        self._closing.set()
         return self.scheduler.close(timeout=2) and not self._preparing
+
+    def submit(self, call: Call, caller: Caller) -> Job:
+        """Plan the call and queue it, or raise. The job's `events` are its answer."""
+        job = Job(call.model, call.plans(), caller, call.request.max_tokens, call.stops)
+        self.scheduler.submit(job)
+        return job
+
+    def count_tokens(self, call: Call) -> int:
+        plan = call.model.plan(call.request)
+        close(plan)
+        return plan.prompt_tokens
+
+    def push(self, model: Model, pictures: Sequence[Picture], caller: Caller) -> tuple[list[str], Job]:
+        """Keep frames under the ids returned, and queue their encoding."""
+        plan = model.warm(pictures)
+        try:
+            ids = self.frames.put(pictures)
+        except RequestError:
+            close(plan)
+            raise
+        job = Job(model, [plan], caller)
+        self.scheduler.submit(job)
+        return ids, job
 
     @property
     def ready(self) -> bool:
@@ -64,12 +97,31 @@ class Service:
             log.exception("Could not tell whether %s is installed", model.name)
             return "not installed"
 
-    def require_installed(self, model: Model) -> None:
+    def choose_model(self, name: str | None, needs: Needs) -> Model:
+        """The model of that name, if it is installed and declares what the request needs."""
+
+        def refusal(model_name: str, capability: str) -> RequestError:
+            field, what = needs[capability]
+            able = ", ".join(model.name for model in self.registry if getattr(model.capabilities, capability))
+            return RequestError(
+                f"{field}: {model_name} does not take {what}. Models that do: {able or 'none'}.", field
+            )
+
+        try:
+            model = self.registry.find(name)
+        except UnknownModel as error:
+            if "raw_frames" in needs:  # FastFlowLM answers 400 here too.
+                raise refusal(f"the unknown model {name!r}", "raw_frames") from None
+            raise ApiError(404, str(error), "model") from None
+        for capability in needs:
+            if not getattr(model.capabilities, capability):
+                raise refusal(model.name, capability)
         state = self.state_of(model)
         if state == "preparing":
             raise ApiError(503, f"{model.name} is being downloaded and prepared.", "model")
         if state == "not installed":
             raise ApiError(404, f"{model.name} is not installed. Run `flm pull {model.name}`.", "model")
+        return model
 
     def _start(self, model: Model) -> None:
         try:
@@ -81,14 +133,28 @@ class Service:
             self._give_up(f"Cannot serve {model.name}: {error}")
             return
         self._preparing = False
-        loading = Job(model, (step for step in range(0)), id="start")  # No steps: loading is all it does.
-        self.scheduler.submit(loading, bounded=False)
-        loading.finished.wait()
+        loading = self._load(model)
         if loading.failure:
             self._give_up(f"Cannot serve {model.name}: it did not load.")
         elif not loading.cancelled:
             log.info("%s is ready", model.name)
         self.starting = False
+        self._keep_ready(model)
+
+    def _keep_ready(self, model: Model) -> None:
+        """After a failed load, a load balancer sends no request that could try again. So this does."""
+        pause = 1
+        while not self._closing.wait(pause):
+            if not self.ready and self.state_of(model) == "installed":
+                self._load(model, prepare=partial(model.prepare, lambda *_: None))
+            pause = 1 if self.ready else min(2 * pause, LONGEST_PAUSE)
+
+    def _load(self, model: Model, prepare: Callable[[], None] | None = None) -> Job:
+        job = Job(model, [Plan(iter(()), state_bytes=0, prepare=prepare)], Caller("load"))
+        with suppress(ApiError):  # The server is stopping.
+            self.scheduler.submit(job, bounded=False)
+        job.finished.wait()
+        return job
 
     def _give_up(self, why: str) -> None:
         """What the operator asked for by name is all or nothing. The default is only a default."""

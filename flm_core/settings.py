@@ -95,6 +95,7 @@ class Settings:
     prefix_cache_mb: int = _flag(
         Options.prefix_cache_bytes // MIB, "Room for prompts already read; 0 is off.", **_MEBIBYTES
     )
+    sequence_memory_mb: int = _flag(2048, "Room for the state of running answers.", **_MEBIBYTES)
     frame_store_mb: int = _flag(256, "Room for the pixels sent to /v1/frames.", **_MEBIBYTES)
 
     cors: bool | None = _flag(

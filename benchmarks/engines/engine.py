@@ -92,6 +92,10 @@ class Engine(ABC):
     def peak_bytes(self) -> int:
         return sum(peak_bytes(process.pid) for process in self._family())
 
+    def forget_peak(self) -> None:
+        for process in self._family():
+            Path(f"/proc/{process.pid}/clear_refs").write_text("5")
+
     def wait_until_idle(self) -> None:
         """Thread pools spin for a while after their work, which would slow the next engine's turn."""
         for _ in range(100):

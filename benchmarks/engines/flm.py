@@ -6,7 +6,7 @@ import time
 from typing import Any
 from urllib.parse import urlencode
 
-from flm_core.cli.parts import raw_part, text_part
+from flm_core.client.content import raw_part, text_part
 
 from ..material import Frames, Json, Question, user
 from ..workspace import Command, Workspace
@@ -49,6 +49,9 @@ class Flm(HttpEngine):
 
     def views_encoded(self) -> int:
         return int(self._json("/health")["models"][self.model]["caches"]["views"]["misses"])
+
+    def decoding_counts(self) -> dict[str, int]:
+        return dict(self._json("/health")["models"][self.model]["decoding"])
 
     def _json(self, route: str, body: bytes | None = None) -> Any:
         with self.send(route, body) as response:

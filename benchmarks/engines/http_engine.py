@@ -9,7 +9,7 @@ from functools import cached_property
 from http.client import HTTPConnection, HTTPResponse
 from typing import Any
 
-from flm_core.cli.parts import file_part, text_part
+from flm_core.client.content import file_part, text_part
 
 from ..material import Json, Question, user
 from .engine import Engine, Timing

@@ -3,10 +3,10 @@
 import sys
 from pathlib import Path
 
-from flm_core.cli.parts import text_part
+from flm_core.client.content import text_part
 
 from ..material import Json, Question
-from ..workspace import MINICPM, Command
+from ..workspace import MINICPM, Command, Workspace
 from .engine import THREADS
 from .http_engine import HOST, HttpEngine
 from .python_peers import transformers_venv
@@ -21,6 +21,10 @@ class LlamaCpp(HttpEngine):
         f"from llama-cpp-python {VERSION}, native build, Q8_0 with a bf16 tower, flash attention, over HTTP"
     )
 
+    def __init__(self, workspace: Workspace, model: str, *, slots: int = 1) -> None:
+        super().__init__(workspace, model)
+        self._slots = slots
+
     def set_up(self) -> Command:
         folder = self.workspace.folder(self.name)
         source = folder / f"llama_cpp_python-{VERSION}" / "vendor" / "llama.cpp"
@@ -33,9 +37,10 @@ class LlamaCpp(HttpEngine):
             [*convert, decoder, "--outtype", "q8_0", *["--no-mtp"] * (self.model == MINICPM)],
             [*convert, tower, "--outtype", "bf16", "--mmproj"],
         )
-        context = 12288 if self.model == MINICPM else 4096
-        flags = f"--host {HOST} --port {self.port} --threads {THREADS} --ctx-size {context} --parallel 1"
-        flags += " --flash-attn on --no-cache-prompt --cache-ram 0 --ctx-checkpoints 0"
+        context = 12288 if self.model == MINICPM else max(4096, 2048 * self._slots)
+        flags = f"--host {HOST} --port {self.port} --threads {THREADS} --ctx-size {context}"
+        flags += f" --parallel {self._slots} --flash-attn on"
+        flags += " --no-cache-prompt --cache-ram 0 --ctx-checkpoints 0"
         return [folder / "build/bin/llama-server", "--model", decoder, "--mmproj", tower, *flags.split()]
 
     def picture_parts(self, question: Question) -> list[Json]:

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import click
 
-from ..progress import progress_bars
+from ..terminal import echo_piece, progress_bars
 from .flags import fps_flag, json_flag, key_flag, max_tokens_flag, model_flag, question_argument, url_flag
-from .output import echo_piece
 
 
 @click.command()
@@ -35,9 +34,9 @@ def ask(
 
     Without --fps or --max-frames, a video gives 2 frames a second, but at most 16, evenly spread.
     """
-    from .client import Client
-    from .files import file_parts
-    from .parts import text_part
+    from ..client.api import Client
+    from ..client.content import text_part
+    from ..client.files import file_parts
 
     with Client(**server) as client, ExitStack() as bars:
         report = bars.enter_context(progress_bars())

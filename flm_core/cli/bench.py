@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..progress import progress_bars
 from ..settings import model_argument
+from ..terminal import echo_facts, echo_table, progress_bars
 from .flags import json_flag, key_flag, model_flags, url_flag
-from .output import echo_facts, echo_table
 
 if TYPE_CHECKING:
-    from .client import Client
+    from ..client.api import Client
 
 _FRAME = (224, 398, 3)
 _DECODED_TOKENS = 64
@@ -76,7 +75,7 @@ def _measure(client: "Client", frames: int) -> dict[str, float]:
     """The frames are fresh noise, which costs as much as any picture and which no cache can hold."""
     import numpy as np
 
-    from .parts import text_part
+    from ..client.content import text_part
 
     clip = np.random.default_rng().integers(0, 256, (frames, *_FRAME), dtype=np.uint8)
     context = client.frame_parts(clip) or [text_part(secrets.token_hex(256))]

@@ -4,9 +4,8 @@ from typing import Any
 
 import click
 
-from ..progress import progress_bars
+from ..terminal import echo_facts, progress_bars
 from .flags import find_model, model_flags
-from .output import echo_facts
 
 
 @click.command()

@@ -9,8 +9,8 @@ from flm_plugins.base import Device
 
 from ..registry import Registry
 from ..settings import Settings
+from ..terminal import echo_table
 from .flags import json_flag
-from .output import echo_table
 
 
 @click.command()

@@ -8,8 +8,8 @@ import click
 
 from ..registry import Registry
 from ..settings import Settings, options
+from ..terminal import echo_table
 from .flags import json_flag
-from .output import echo_table
 
 
 @click.command("list")

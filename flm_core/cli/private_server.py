@@ -14,8 +14,8 @@ from typing import IO, Any
 
 import click
 
-from ..progress import progress_bars
-from .client import Client, ServerAway
+from ..client.api import Client, ServerAway
+from ..terminal import progress_bars
 from .flags import find_model
 
 

@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..progress import progress_bars
 from ..settings import model_argument, options
+from ..terminal import echo_piece, progress_bars
 from .flags import key_flag, max_tokens_flag, model_flags, url_flag
-from .output import echo_piece
 
 if TYPE_CHECKING:
-    from .client import Client
+    from ..client.api import Client
 
 _HELP = """\
 /input FILE QUESTION  Ask about a picture or a video. Put quotes around a name with spaces.
@@ -75,8 +74,8 @@ def _exchange(
     client: "Client", history: list[dict[str, Any]], line: str, max_tokens: int
 ) -> list[dict[str, Any]]:
     """Print the answer to a line, and return both as messages."""
-    from .files import file_parts
-    from .parts import text_part
+    from ..client.content import text_part
+    from ..client.files import file_parts
 
     with ExitStack() as bars:
         report = bars.enter_context(progress_bars())

@@ -22,7 +22,7 @@ from ..settings import FLAGS, Settings, model_argument, options
 )
 def serve(waitress: bool, **flags: Any) -> None:
     """Serve MODEL, by default minicpm-v-4.7:1b, fetching it if need be."""
-    from .. import server
+    from ..http import servers as server
 
     settings = Settings.from_env(**flags)
     try:

@@ -9,10 +9,9 @@ from typing import Any
 
 import click
 
-from ..progress import progress_bars
+from ..client.windows import LatestWindows, every_window
+from ..terminal import printable, progress_bars
 from .flags import fps_flag, json_flag, key_flag, max_tokens_flag, model_flag, question_argument, url_flag
-from .output import printable
-from .windows import LatestWindows, every_window
 
 _COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "show_default": True, "metavar": "N"}
 
@@ -55,9 +54,9 @@ def watch(
     SOURCE is a file, a stream's address, or - for raw rgb24 frames on standard input. Without --fps, every
     frame of standard input is taken.
     """
-    from . import sources
-    from .client import Client, ServerAway
-    from .parts import text_part
+    from ..client import sources
+    from ..client.api import Client, ServerAway
+    from ..client.content import text_part
 
     if (source == "-") != (size is not None):
         raise click.UsageError("Raw frames on standard input (-) need --size, and no other source takes it.")

@@ -6,10 +6,10 @@ makes the pictures. Both passes raise `RequestError`.
 """
 
 from .frame_file import open_frame_file
+from .frame_store import FrameStore
 from .image import open_image
 from .limits import Budget, Decode, Shape
 from .raw import open_raw, split_frames
-from .store import FrameStore
 from .video import open_video
 
 __all__ = [

@@ -35,7 +35,9 @@ def decode_base64(text: str | memoryview) -> bytes:
     """Line breaks are fine. Any other stray character is refused, as a sign of damaged pixels."""
     with suppress(ValueError):
         return pybase64.b64decode(text, validate=True)  # Only the validating decoder uses SIMD.
-    text = (text if isinstance(text, str) else str(text, "ascii")).replace("\n", "").replace("\r", "")
+    text = (
+        (text if isinstance(text, str) else str(text, errors="replace")).replace("\n", "").replace("\r", "")
+    )
     try:
         return pybase64.b64decode(text, validate=True)
     except ValueError:

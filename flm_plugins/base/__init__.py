@@ -1,5 +1,6 @@
 """Everything a model plugin needs. Importing it is quick: it loads neither numpy nor ONNX Runtime."""
 
+from .batching import Batchable
 from .errors import ModelError, RequestError
 from .events import Event, Finish, Logprob, Progress, Token
 from .hooks import ENTRY_POINT_GROUP, hookimpl
@@ -11,6 +12,7 @@ __all__ = [
     "ENTRY_POINT_GROUP",
     "MAX_SLICES",
     "PENALTY_FIELDS",
+    "Batchable",
     "Capabilities",
     "Check",
     "Device",

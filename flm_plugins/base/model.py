@@ -33,10 +33,14 @@ class Plan:
     """Work that has been checked and sized, and not begun."""
 
     steps: Iterator[Event]
-    """The scheduler closes it when the request ends early, so `finally` blocks run."""
+    """A generator, or a `Batchable`. It is always closed in the end: on any thread, if it has not begun."""
     prompt_tokens: int = 0
     cached_tokens: int = 0
     """How many of them look free just now. A request with few others may overtake a long one."""
+    state_bytes: int = 512 << 20
+    """The most memory that it holds once begun. Requests start for as long as theirs fit together."""
+    prepare: Callable[[], None] | None = None
+    """Slow work that must come first, such as converting. It gets a thread of its own, and others go on."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ class Model(ABC):
 
     `load`, `unload` and every step run on the scheduler's thread, one at a time, though the steps of
     several requests may alternate. `installed`, `context_length`, `plan`, `warm` and `status` run on any
-    thread, loaded or not.
+    thread, loaded or not. `prepare` never runs on the scheduler's.
     """
 
     name: ClassVar[str]

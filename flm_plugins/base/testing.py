@@ -19,6 +19,7 @@ import pluggy
 import pytest
 
 from . import hooks
+from .batching import Batchable
 from .events import Event, Finish, Progress, Token
 from .model import Model
 from .options import Options
@@ -98,6 +99,20 @@ class ModelContract:
         rounds = zip_longest(*(_steps(model, request) for request in requests))
         alternating = [_tokens(events) for events in zip(*rounds, strict=True)]
         assert alternating == alone, "answers change when the steps of two requests alternate"
+
+    def test_a_batch_changes_no_answer(self, model: Model) -> None:
+        requests = [_ask(text, max_tokens=16) for text in ("Count to ten.", "Say a, b, a, b, a, b.", "Hi.")]
+        batch = [steps for r in requests if isinstance(steps := model.plan(r).steps, Batchable)]
+        if batch and batch[0].batches():
+            for steps in batch:
+                while not steps.done and not _tokens(steps.events):
+                    steps.step([steps])
+            while running := [s for s in batch if not s.done and len(_tokens(s.events)) < 16]:
+                running[0].step(running)
+            alone = [_tokens(_answer(model, request)) for request in requests]
+            assert [_tokens(steps.events)[:16] for steps in batch] == alone, "answers change in a batch"
+        for steps in batch:
+            steps.close()
 
     def test_survives_a_cancelled_request(self, model: Model) -> None:
         request = _ask("Tell me a story.")
@@ -182,5 +197,5 @@ def _answer(model: Model, request: Request) -> list[Event]:
     return events
 
 
-def _tokens(events: Iterable[Event | None]) -> list[Token]:
+def _tokens(events: Iterable[object]) -> list[Token]:
     return [Token(e) if isinstance(e, str) else e for e in events if isinstance(e, str | Token)]

@@ -6,7 +6,7 @@ and the markers sit on the corners.
 
 import numpy as np
 
-from flm_plugins.base.runtime.architecture import Layout, Markup, Positions, in_line
+from flm_plugins.base.runtime.architecture import Layout, Markup, Positions, text_positions
 
 from .slicing import Size, Slicing
 
@@ -16,7 +16,9 @@ PLACEHOLDER = "<|image_pad|>"
 def numbered(number: int, canvas: Layout, markup: Markup) -> Layout:
     """`number` counts the conversation's pictures from 0."""
     label = markup(f"<image_id>{number}</image_id>")
-    return Layout(label + canvas.ids, np.concatenate([in_line(len(label)), len(label) + canvas.positions]))
+    return Layout(
+        label + canvas.ids, np.concatenate([text_positions(len(label)), len(label) + canvas.positions])
+    )
 
 
 def lay_out_canvas(slicing: Slicing, cell: int, markup: Markup, placeholder: int) -> Layout:

@@ -9,9 +9,11 @@ import numpy as np
 from flm_plugins.base import Picture, RequestError
 from flm_plugins.base.runtime.architecture import Layout, Markup, Pixels, Positions, Vision
 from flm_plugins.base.runtime.checkpoint import Config
+from flm_plugins.base.runtime.devices.padded_tower import OpenBucket
 from flm_plugins.base.runtime.graphs import Scheme, Siglip, Value, Weights
 
 from .layout import lay_out_canvas, numbered
+from .npu import NpuTower
 from .slicing import Slicing, plan_slicing
 
 MAX_PICTURE_TOKENS = 17_300
@@ -59,6 +61,9 @@ class MiniCpmVision(Vision):
 
     def cut(self, picture: Picture) -> list[Pixels]:
         return self._slicing(picture).cut(picture.pixels)
+
+    def open_on_device(self, open_bucket: OpenBucket) -> NpuTower:
+        return NpuTower(self, open_bucket)
 
     def build(self, s: Scheme, weights: Weights) -> None:
         w = weights["model.vision_tower"]

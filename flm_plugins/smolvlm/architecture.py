@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from flm_plugins.base import Picture, Sampling
-from flm_plugins.base.runtime.architecture import Architecture, Layout, Markup, Pixels, Vision, in_line
+from flm_plugins.base.runtime.architecture import Architecture, Layout, Markup, Pixels, Vision, text_positions
 from flm_plugins.base.runtime.checkpoint import Checkpoint, Config
 from flm_plugins.base.runtime.graphs import Llama, Scheme, Siglip, Weights
 from flm_plugins.base.runtime.text import Dialect
@@ -38,7 +38,7 @@ class SmolVision(Vision):
     def lay_out(self, pictures: Sequence[Picture], markup: Markup) -> list[Layout]:
         grids = [self._tiling.grid(picture.size, picture.max_slices) for picture in pictures]
         ids = {grid: markup(self._spell(grid)) for grid in set(grids)}
-        return [Layout(ids[grid], in_line(len(ids[grid]))) for grid in grids]
+        return [Layout(ids[grid], text_positions(len(ids[grid]))) for grid in grids]
 
     def cut(self, picture: Picture) -> list[Pixels]:
         views = self._tiling.views(Image.fromarray(picture.pixels), picture.max_slices)

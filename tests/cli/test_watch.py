@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flm_core.cli.sources import Pace, video_frames
-from flm_core.cli.windows import LatestWindows, every_window
+from flm_core.client.sources import Pace, video_frames
+from flm_core.client.windows import LatestWindows, every_window
 from tests.media.samples import numbered, video
 from tests.support import free_port
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import Server, chunks_of, content_of, wait_until
+from tests.support import TOY, Server, chunks_of, content_of, wait_until
 from tests.support.scripts import error_of, script, wait_for_requests
 
 
@@ -55,7 +55,7 @@ def test_under_plain_gunicorn_a_killed_worker_returns_and_sigterm_finishes_answe
 
         worker = server.worker
         with ThreadPoolExecutor() as pool:
-            slow = script(say=["a"], repeat=20, pause=0.05, tokens=9000)
+            slow = script(say=["a"], repeat=20, pause=0.05, memory=2000)
             replies = [pool.submit(server.chat, slow, stream=stream) for stream in (False, True)]
             wait_for_requests(server, running=1, waiting=1)
             server.process.terminate()
@@ -89,6 +89,28 @@ def test_a_model_being_prepared_is_a_503_while_others_answer(tmp_path):
         downloaded.touch()
         wait_until(lambda: server.get("/health").ok)
         assert server.chat("hi").json()["model"] == "absent:1"
+
+
+def test_health_recovers_by_itself_from_a_failed_reload(tmp_path):
+    obstacle = tmp_path / "obstacle"
+    with Server(
+        "scripted", "--max-loaded-models", 1, plugins=["scripted"], env={"SCRIPTED_OBSTACLE": obstacle}
+    ) as server:
+        assert server.chat("hi", model="plain:1").ok
+        obstacle.touch()
+        error_of(server.chat("hi"), 500)
+        assert server.get("/health").status_code == 503
+        obstacle.unlink()
+        wait_until(lambda: server.get("/health").ok)
+
+
+def test_the_first_request_for_an_unprepared_model_freezes_no_other():
+    with Server("scripted", "--q-len", 0, plugins=["scripted"]) as server, ThreadPoolExecutor() as pool:
+        first = pool.submit(server.chat, "Hello", model=TOY, temperature=0)
+        wait_for_requests(server, running=0, waiting=1)
+        assert content_of(server.chat(script(say=["meanwhile"]))) == "meanwhile"
+        assert not first.done()
+        assert content_of(first.result()) == "I see no frames."
 
 
 def test_stopping_does_not_wait_for_a_download(tmp_path):

@@ -158,9 +158,9 @@ def test_bytes_are_reserved_before_they_are_read(scripted_server):
 
 def test_uploads_cannot_take_every_thread(scripted_server):
     with ExitStack() as uploads:
-        for _ in range(30):
+        for _ in range(55):
             uploads.enter_context(scripted_server.begin_post(CHAT, 1000))
-        wait_until(lambda: held_bytes(scripted_server) == 21 * 2000)
+        wait_until(lambda: held_bytes(scripted_server) == 50 * 2000)
         assert "--q-len" in error_of(scripted_server.chat("hi"), 503)
         assert scripted_server.get("/health").ok
     wait_until(lambda: held_bytes(scripted_server) == 0)

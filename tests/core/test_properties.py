@@ -11,8 +11,9 @@ import requests
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flm_core.api.bounded_json import MAX_DEPTH, parse_json
-from flm_core.stops import StopFilter
+from flm_core.http.bounded_json import MAX_DEPTH, parse_json
+from flm_core.http.protocols.chat.schemas import CHAT_JSON, ChatRequest
+from flm_core.scheduling.stops import StopFilter
 from flm_plugins.base import RequestError
 from tests.support import image_part, raw_part, text_part
 from tests.support.scripts import error_of
@@ -58,18 +59,17 @@ def test_nesting_is_counted_exactly_whatever_the_strings_hold(value, ascii_only)
 
 
 @seeded
-@given(json_values, st.sampled_from([None, 2]))
-def test_raw_pixels_alone_are_left_as_views(other, indent):
-    pixels = {"data": "A" * 300}
-    body = {
-        "messages": [{"content": [{"image_raw": pixels}, pixels, other]}],
-        "data": "B" * 300,
-        "C" * 300: 1,
-    }
-    parsed = parse_json(json.dumps(body, indent=indent).encode(), "It")
-    raw = parsed["messages"][0]["content"][0]["image_raw"]
-    raw["data"] = raw["data"].tobytes().decode()
-    assert parsed == body
+@given(json_values, st.sampled_from([None, 2]), st.sampled_from(["A" * 300, "AA/A", "AA\nAA"]))
+def test_raw_pixels_alone_are_left_as_views(other, indent, pixels):
+    part = raw_part(np.zeros((1, 1, 1, 3), np.uint8), data=pixels)
+    lookalike = {"messages": [{"content": [part]}], "other": other}
+    call = {"function": {"name": "f", "arguments": lookalike}}
+    body = {"messages": [{"role": "user", "content": [part], "tool_calls": [call]}]}
+    data = json.dumps(body, indent=indent).encode()
+    (message,) = ChatRequest().parse(parse_json(data, "It", CHAT_JSON))["messages"]
+    found = message["content"][0]["image_raw"]["data"]
+    assert found == pixels if "\n" in pixels else found.tobytes() == pixels.encode()
+    assert message["tool_calls"] == [call]
 
 
 FRAMES = np.zeros((2, 2, 2, 3), np.uint8)

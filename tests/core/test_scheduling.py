@@ -5,10 +5,11 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support import Server, content_of, wait_until
+from tests.support import Server, chunks_of, content_of, wait_until
 from tests.support.scripts import error_of, job_of, script, wait_for_requests
 
 ENDLESS = {"prefill": 10**6, "pause": 0.005}
+TALKING = {"say": ["a"], "repeat": 10**6, "pause": 0.005}
 LONG = {"tokens": 9000}
 
 
@@ -22,8 +23,10 @@ def running(request):
 
 @pytest.fixture
 def server(running):
+    """Afterwards every plan has been closed, whether it ended, was refused, or was cancelled in the queue."""
     yield running
     wait_for_requests(running, 0, 0)
+    assert not any(model.get("open_plans") for model in running.get("/health").json()["models"].values())
 
 
 @pytest.fixture
@@ -58,11 +61,63 @@ def test_a_short_request_overtakes_and_long_ones_keep_their_order(server, begin)
     assert ended(server, "first")["ended"] <= second["began"] <= second["ended"] <= third["began"]
 
 
-def test_short_requests_do_not_starve_a_long_one_and_only_two_start(server, begin):
+def test_long_answers_do_not_starve_a_short_question(server, begin):
+    for _ in range(8):
+        begin(script(**TALKING), max_tokens=10**6)
+    assert content_of(server.chat(script(say=["done"]))) == "done"
+    wait_for_requests(server, running=8, waiting=0)
+
+
+def test_a_plugin_that_declares_nothing_has_room_beside_three_long_answers(server, begin):
     for _ in range(3):
-        begin(script(**ENDLESS))
+        begin("a" * 500_000, max_tokens=10**6, model="plain:1")
+    assert content_of(server.chat("hi", model="plain:1")) == "hi"
+    assert server.get("/health").json()["requests"] == {"running": 3, "waiting": 0}
+
+
+def test_requests_start_while_their_memory_fits(server, begin):
+    first, _, _ = (begin(script(memory=1000, **TALKING), max_tokens=10**6) for _ in range(3))
     wait_for_requests(server, running=2, waiting=1)
-    assert content_of(server.chat(script(say=["done"], prefill=5, pause=0.005, **LONG))) == "done"
+    first.close()
+    wait_for_requests(server, running=2, waiting=0)
+
+
+def test_a_long_prompt_does_not_wait_for_the_answer_to_the_last(server, begin):
+    begin(script(**LONG, **TALKING), max_tokens=10**6)
+    assert content_of(server.chat(script(say=["next"], **LONG))) == "next"
+
+
+def test_choices_run_side_by_side_and_the_usage_comes_with_the_last(server):
+    chunks = chunks_of(server.chat(script(say=["a"], repeat=20, pause=0.002), n=2, stream=True))
+    indices = [chunk["choices"][0]["index"] for chunk in chunks]
+    assert indices != sorted(indices)
+    assert ["usage" in chunk for chunk in chunks] == [False] * 41 + [True]
+    assert chunks[-1]["usage"]["completion_tokens"] == 40 and chunks[-1]["choices"][0]["finish_reason"]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_preparing_holds_up_nobody_else(server, tmp_path, fails):
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(
+            server.chat, script(say=["ready"], awaits=str(tmp_path / "done")), model="seeing:1"
+        )
+        wait_for_requests(server, running=0, waiting=1)
+        assert content_of(server.chat(script(say=["meanwhile"]))) == "meanwhile"
+        (tmp_path / "new").write_text("x" * fails)
+        (tmp_path / "new").rename(tmp_path / "done")
+    if fails:
+        assert "secret" not in error_of(reply.result(), 500)
+    else:
+        assert content_of(reply.result()) == "ready"
+
+
+def test_a_name_that_two_requests_share_cancels_neither(server, begin):
+    first, _ = (begin(script(**ENDLESS), request_id="twin") for _ in range(2))
+    reply = server.post("/api/cancel", json={"request_id": "twin"}).json()
+    assert not reply["cancelled"] and "2 requests have that name" in reply["message"]
+    first.close()
+    wait_for_requests(server, running=1, waiting=0)
+    assert server.post("/api/cancel", json={"request_id": "twin"}).json()["cancelled"]
 
 
 def test_a_full_queue_refuses_and_the_server_still_answers(server, begin):
@@ -77,9 +132,7 @@ def test_a_full_queue_refuses_and_the_server_still_answers(server, begin):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize(
-    "phase", [ENDLESS, {"say": ["a"], "repeat": 10**6, "pause": 0.005}], ids=["prefill", "decoding"]
-)
+@pytest.mark.parametrize("phase", [ENDLESS, TALKING], ids=["prefill", "decoding"])
 def test_hanging_up_stops_the_work(server, begin, stream, phase, request):
     tag = request.node.name
     connection = begin(script(tag=tag, **phase), stream=stream, max_tokens=10**6)

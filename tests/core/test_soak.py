@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from flm_core.admission import http_threads
+from flm_core.scheduling.admission import http_threads
 from tests.support import TOY, Server, chunks_of, image_part, raw_part, text_part, wait_until
 from tests.support.scripts import wait_for_requests
 

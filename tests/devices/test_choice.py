@@ -12,9 +12,9 @@ from flm_plugins.base.runtime.devices import accelerator, targets
 from flm_plugins.base.runtime.devices.gpu_decoder import GpuDecoder
 from flm_plugins.base.runtime.devices.padded_tower import PaddedTower
 from flm_plugins.base.runtime.devices.providers import PROVIDERS, Provider
-from flm_plugins.base.runtime.devices.trial import Trial
+from flm_plugins.base.runtime.engine.decoder import Head
 from flm_plugins.base.runtime.graphs import Graph
-from flm_plugins.base.runtime.head import Head
+from flm_plugins.base.runtime.tuning.trial import Trial
 from tests.cli.command import flm
 from tests.devices.stand_in import GPU, IDLE, NPU, loaded, name_colours, prepare, toy
 from tests.support import TOY, free_port

@@ -8,7 +8,7 @@ import pytest
 
 from tests.cli.command import flm
 from tests.minicpm.colours import frames
-from tests.support import TOY, Server, content_of, raw_part, text_part
+from tests.support import TOY, Server, content_of, plugin_env, raw_part, text_part
 from tests.support.server import ROOT
 
 pytestmark = pytest.mark.full
@@ -49,7 +49,7 @@ def test_the_whole_tower_runs_on_qualcomms_backend_and_is_compiled_once(tmp_path
 
 
 def test_the_tower_and_decoder_run_on_webgpu(tmp_path):
-    env = {"FLM_MODEL_PATH": tmp_path, "VK_ICD_FILENAMES": SWIFTSHADER}
+    env = {"FLM_MODEL_PATH": tmp_path, "VK_ICD_FILENAMES": SWIFTSHADER} | plugin_env("swiftshader")
     printed = " ".join(flm("check", TOY, "--device", "webgpu", env=env).stdout.split())
     for fact in "passed", "mean_kl", "speed_against_cpu", "tower_seconds", "provider WebGpuExecutionProvider":
         assert fact in printed
@@ -79,6 +79,9 @@ def old_runtime(tmp_path_factory):
 def test_the_toy_answers_on_an_old_runtime_under_waitress(old_runtime, precision):
     with Server(TOY, "--waitress", "--precision", precision, env=old_runtime) as server:
         names_colours(server, "blue white orange")
+        reply = server.chat([raw_part(frames("red green"))], temperature=0, n=3).json()
+        assert [choice["message"]["content"] for choice in reply["choices"]] == ["red green"] * 3
+        assert status(server)["decoding"]["batched"] == (precision == "int8")
 
 
 OLD_PLACEMENT = """

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flm_plugins.base import Picture, Progress
+from flm_plugins.base import Message, Picture, Progress
 from tests.oracle.cases import ask, assistant, picture, user
 from tests.oracle.compare import NO_CACHES, load_model, tokens_of
 
@@ -131,3 +131,29 @@ def test_a_cancelled_request_leaves_its_work(fresh, alone):
     events = list(fresh.generate(request(4)))
     assert events[0].cached == reached
     assert tokens_of(events) == alone(4, False)
+
+
+def test_under_pressure_a_clips_snapshot_outlasts_its_questions(small, store, precision, fresh):
+    clip = work(fresh, user(A, B, "Who?")).total
+    both = fresh.status()["caches"]["prefixes"]["bytes"]
+    for room in both - 1, both + 1000:
+        model = load_model(small, store, precision, prefix_cache_bytes=room)
+        work(model, user(A, B, "Who?"))
+        for question in "Where?", "What is going on?", "Why?":
+            assert work(model, user(A, B, question)).cached > clip - 20
+
+
+def test_a_clip_that_grows_frame_by_frame_keeps_resuming_in_a_full_cache(small, store, precision, fresh):
+    work(fresh, user(*[A] * 8))
+    model = load_model(
+        small, store, precision, prefix_cache_bytes=2 * fresh.status()["caches"]["prefixes"]["bytes"]
+    )
+    fresh_tokens = [(done := work(model, user(*[A] * count))).total - done.cached for count in range(1, 9)]
+    assert max(fresh_tokens) < 100
+
+
+@pytest.mark.parametrize("pictures", [(), (A,)])
+def test_a_long_system_prompt_is_read_once(fresh, pictures):
+    system = Message("system", (LONG,))
+    work(fresh, system, user("Hello."))
+    assert work(fresh, system, user("Something else?", *pictures)).cached > len(LONG)

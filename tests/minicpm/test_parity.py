@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from flm_plugins.base.runtime import planner
-from flm_plugins.base.runtime.architecture import in_line
+from flm_plugins.base.runtime.architecture import text_positions
+from flm_plugins.base.runtime.engine import prompt as planner
 from flm_plugins.minicpm_v47 import slicing
 from tests.oracle.cases import CASES
 from tests.oracle.compare import NO_CACHES, disagreements, load_model, logprob_gaps, speller
@@ -42,7 +42,7 @@ def swap_channels(patch):
 def flatten_positions(patch):
     def flat(*arguments, assemble=planner.assemble):
         prompt = assemble(*arguments)
-        return replace(prompt, positions=in_line(len(prompt.ids)))
+        return replace(prompt, positions=text_positions(len(prompt.ids)))
 
     patch.setattr(planner, "assemble", flat)
 

@@ -8,10 +8,9 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from flm_plugins.base import Picture, Request, Sampling
-from flm_plugins.base.runtime import sealed_memory
-from flm_plugins.base.runtime.graphs import quantised, quantised_tower
-from flm_plugins.base.runtime.graphs.recipe import Recipe
-from flm_plugins.base.runtime.memory import Memory
+from flm_plugins.base.runtime.engine import batch
+from flm_plugins.base.runtime.graphs.quantisation import quantised, quantised_tower
+from flm_plugins.base.runtime.graphs.quantisation.recipe import Recipe
 from tests.minicpm.colours import frames
 from tests.oracle.cases import user
 from tests.oracle.compare import load_model, open_model, tokens_of
@@ -69,7 +68,7 @@ def test_a_dead_channel_in_the_tower_costs_no_precision(small, tmp_path, layer, 
             tensor.swapaxes(0, axis)[0] = 0
     save_file(tensors, folder / "model.safetensors")
     instance = open_model(folder, tmp_path, "int8").instance()
-    parts = instance.prepare(lambda *_: None).parts
+    parts = instance.prepare().conversions
     view = np.random.default_rng(0).integers(0, 256, (224, 224, 3), np.uint8)
     (exact,), (rounded,) = (parts.tower(Recipe(scheme)).encode([view]) for scheme in ("fp32", "int8"))
     assert np.linalg.norm(rounded - exact) < 0.06 * np.linalg.norm(exact)
@@ -96,8 +95,8 @@ def test_outliers_step_only_their_layers_down_and_the_answers_stay_right(tmp_pat
 
 
 def spoil_the_keys(patch):
-    seal = sealed_memory.seal
-    patch.setattr(sealed_memory, "seal", lambda keys, values: seal(keys, -9 * values))
+    quantise = batch.quantise_block
+    patch.setattr(batch, "quantise_block", lambda keys, values: quantise(keys, -9 * values))
 
 
 def spoil_the_head(patch):
@@ -134,14 +133,15 @@ def test_the_keys_the_head_and_attention_are_judged_apart(tmp_path, monkeypatch,
 
 
 def test_prompt_tokens_read_quantised_keys_in_the_measurement(tmp_path, monkeypatch):
-    feed, chunks = Memory.feed, []
+    feed, chunks = batch.QuantisedState.feed, []
 
-    def watched(memory, rows, positions):
-        if isinstance(memory, sealed_memory.SealedMemory) and memory.snapshot().segments:
+    def watched(state, rows, positions):
+        if state.snapshot().segments:
             chunks.append(len(rows))
-        return feed(memory, rows, positions)
+        return feed(state, rows, positions)
 
-    monkeypatch.setattr(Memory, "feed", watched)
+    monkeypatch.setattr(batch.QuantisedState, "feed", watched)
+    monkeypatch.setattr("flm_plugins.base.runtime.tuning.run_plan.is_batch_invariant", lambda *_: False)
     load_model(TOY, tmp_path, "auto")
     assert 1 in chunks and max(chunks) > 64
 

@@ -2,11 +2,13 @@
 
 import json
 
+import numpy as np
 import openai
 import pytest
 
 from tests.minicpm.colours import frames
 from tests.support import TOY, Server, image_part, raw_part, text_part
+from tests.support.scripts import wait_for_requests
 from tools.layout import TOY as FOLDER
 
 DESCRIBE = text_part("Describe the video.")
@@ -93,3 +95,12 @@ def test_a_streamed_thought_and_call(chat):
     assert message.reasoning_content == "I look at each frame."
     assert not message.content
     assert json.loads(message.tool_calls[0].function.arguments) == {"colours": "black", "count": 1}
+
+
+def test_a_second_question_about_a_cold_clip_waits_only_for_its_reading(toy_server):
+    clip = raw_part(np.random.default_rng(12).integers(0, 256, (40, 56, 84, 3), np.uint8))
+    with toy_server.begin_chat([clip, text_part("What?")], max_tokens=20_000, ignore_eos=True):
+        wait_for_requests(toy_server, running=1, waiting=0)
+        usage = toy_server.chat([clip, text_part("Who?")], max_tokens=2).json()["usage"]
+        assert toy_server.get("/health").json()["requests"]["running"] == 1
+    assert usage["prompt_tokens"] - usage["prompt_tokens_details"]["cached_tokens"] < 30

@@ -5,7 +5,7 @@ import sys
 import psutil
 import pytest
 
-from flm_plugins.base.runtime.cpu import usable_cores
+from flm_plugins.base.runtime.devices.cpu import usable_cores
 
 
 @pytest.fixture
@@ -40,6 +40,6 @@ def test_quotas(cores, membership, files, expected):
 
 
 def test_affinity():
-    code = "from flm_plugins.base.runtime.cpu import usable_cores; print(usable_cores())"
+    code = "from flm_plugins.base.runtime.devices.cpu import usable_cores; print(usable_cores())"
     pinned = f"import os; os.sched_setaffinity(0, [{min(os.sched_getaffinity(0))}]); {code}"
     assert subprocess.check_output([sys.executable, "-c", pinned], text=True) == "1\n"

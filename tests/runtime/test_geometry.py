@@ -2,9 +2,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flm_plugins.base.runtime.graphs.rotations import hadamard, random_rotation
-from flm_plugins.base.runtime.graphs.siglip import patch_order
-from flm_plugins.base.runtime.prompt import LONGEST_CHUNK, assemble
+from flm_plugins.base.runtime.engine.prompt import LONGEST_CHUNK, assemble
+from flm_plugins.base.runtime.graphs.layers.siglip import patch_order
+from flm_plugins.base.runtime.graphs.quantisation.rotations import hadamard, random_rotation
 
 seeded = settings(derandomize=True, deadline=None, max_examples=50)
 HEADER = [1, 2]
@@ -34,9 +34,9 @@ def test_rotations_are_orthogonal(width, power):
 @seeded
 @given(texts, texts)
 def test_what_follows_moves_no_earlier_cut(start, rest):
-    short, long = (assemble([[9, *ids]], None, None, HEADER) for ids in (start, start + rest))
+    short, long = (assemble([[9, *ids]], None, None, HEADER, [2]) for ids in (start, start + rest))
     assert long.keys[: len(short.keys) - 1] == short.keys[:-1]
-    assert short.landmarks <= {chunk.stop for chunk in long.chunks}
+    assert set(short.snapshot_at) <= {chunk.stop for chunk in long.chunks}
     assert [chunk.start for chunk in long.chunks] == [0] + [chunk.stop for chunk in long.chunks[:-1]]
     assert all(0 < chunk.stop - chunk.start <= LONGEST_CHUNK for chunk in long.chunks)
     assert long.chunks[-1].stop == len(long.ids)

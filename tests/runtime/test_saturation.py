@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from flm_plugins.base.runtime.graphs import rounding
+from flm_plugins.base.runtime.graphs.quantisation import rounding
 from tests.support import ROOT
 
 

@@ -3,8 +3,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flm_plugins.base.runtime.graphs.audit import Finding
-from flm_plugins.base.runtime.graphs.recipe import KEYS, LADDER, Recipe
+from flm_plugins.base.runtime.graphs.quantisation.audit import Finding
+from flm_plugins.base.runtime.graphs.quantisation.recipe import KEYS, LADDER, Recipe
 from flm_plugins.base.runtime.tuning.step_down import layer_sites, mend_broken, step_down, whole_site
 
 INT8 = Recipe("int8")

@@ -10,6 +10,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from flm_plugins.base import Message, ModelError, Request
+from flm_plugins.base.runtime.storage.folders import building
 from flm_plugins.base.runtime.tuning.precision import Search, _uniform
 from tests.devices.stand_in import loaded, name_colours, prepare, toy
 from tests.oracle.compare import load_model, open_model, tokens_of
@@ -45,7 +46,7 @@ def check(model):
 @pytest.mark.parametrize(
     ("pattern", "harm"),
     [
-        ("verdict.json", lambda path: path.write_text("")),
+        ("plan.json", lambda path: path.write_text("")),
         ("opening.safetensors", flip_a_bit),
         ("tower-*/graph.onnx", lambda path: path.unlink()),
         ("decoder-*/graph.weights", flip_a_bit),
@@ -61,7 +62,7 @@ def test_a_start_rebuilds_what_is_damaged(store, pattern, harm):
 
 
 def test_a_check_finds_a_changed_bit_in_a_large_file(store, monkeypatch):
-    monkeypatch.setattr("flm_plugins.base.runtime.manifest._SMALL", 0)
+    monkeypatch.setattr("flm_plugins.base.runtime.storage.manifest._SMALL", 0)
     (path,) = store.rglob("decoder-*/graph.weights")
     sound = path.read_bytes()
     flip_a_bit(path)
@@ -71,13 +72,14 @@ def test_a_check_finds_a_changed_bit_in_a_large_file(store, monkeypatch):
 
 
 def test_a_check_replaces_the_stored_verdict(store, monkeypatch):
-    monkeypatch.setattr(Search, "_candidates", lambda self: [_uniform(self._parts, "fp32")])
+    monkeypatch.setattr(Search, "_candidates", lambda self: [_uniform(self._conversions, "fp32")])
     assert check(toy(store)).facts["tower"] == "fp32"
     assert loaded(store).status()["precision"]["tower"] == "fp32"
 
 
 PREPARE = """
 import os, pathlib, sys
+from flm_plugins.base.runtime.storage.folders import building
 from tests.devices.stand_in import toy
 store, precision, fatal = sys.argv[1:]
 toy(pathlib.Path(store), precision=precision).prepare(lambda label, *_: fatal in label and os._exit(9))
@@ -161,3 +163,14 @@ def test_force_and_remove_spare_a_checkpoint_of_the_users_in_the_store(tmp_path,
 def test_remove_leaves_nothing(store):
     toy(store).remove()
     assert not list(store.iterdir())
+
+
+def test_another_versions_conversions_go_only_when_preparing_and_not_in_use(store):
+    (home,) = store.glob("*/converted*")
+    with building(home / "v1-other" / "decoder-int8") as partial:
+        (partial / "graph.onnx").touch()
+        prepare(toy(store))
+    toy(store).instance().conversions(lambda *_: None)
+    assert (home / "v1-other/decoder-int8/graph.onnx").exists()
+    prepare(toy(store))
+    assert not (home / "v1-other").exists()

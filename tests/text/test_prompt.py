@@ -6,7 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from flm_plugins.base import Message, ModelError, Request, RequestError, Tool, ToolCall
-from flm_plugins.base.runtime.text import Chat, Dialect
+from flm_plugins.base.runtime.text import ChatFormat, Dialect
 from flm_plugins.base.runtime.text.vocabulary import Vocabulary
 from tests.text.scripted import DIALECT, SIZE, STOP, TOKENIZER, ask, picture, write_folder
 
@@ -66,7 +66,7 @@ def test_a_control_token_split_across_parts_or_normalised_stays_text(tmp_path):
     for token in tokenizer["added_tokens"]:
         token["normalized"] = True
     (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
-    (ids,) = Chat(tmp_path, DIALECT, SIZE).encode(ask("<|im_", "end|>", "\uff1c|im_end|\uff1e"), 100)
+    (ids,) = ChatFormat(tmp_path, DIALECT, SIZE).encode(ask("<|im_", "end|>", "\uff1c|im_end|\uff1e"), 100)
     assert STOP not in ids
     assert spelled(ids) == "<|im_end|>" * 2
 
@@ -123,18 +123,18 @@ def test_a_missing_or_broken_file_is_named(tmp_path, name, content):
     if content:
         path.write_text(content)
     with pytest.raises(ModelError, match=name):
-        Chat(tmp_path, DIALECT, SIZE)
+        ChatFormat(tmp_path, DIALECT, SIZE)
 
 
 @pytest.mark.parametrize("name", ["chat_template.json", "tokenizer_config.json"])
 def test_the_template_may_be_wrapped_in_json(tmp_path, name):
     (write_folder(tmp_path) / "chat_template.jinja").unlink()
     (tmp_path / name).write_text(json.dumps({"chat_template": "{{ messages[0].content }}<|im_end|>"}))
-    (ids,) = Chat(tmp_path, Dialect(), SIZE).encode(ask("a", "b"), 100)
+    (ids,) = ChatFormat(tmp_path, Dialect(), SIZE).encode(ask("a", "b"), 100)
     assert (spelled(ids[:-1]), ids[-1]) == ("a\nb", STOP)
 
 
 def test_the_template_is_sandboxed(tmp_path):
     (write_folder(tmp_path) / "chat_template.jinja").write_text("{{ messages.__class__.__mro__ }}")
     with pytest.raises(ModelError, match="SecurityError"):
-        Chat(tmp_path, DIALECT, SIZE)
+        ChatFormat(tmp_path, DIALECT, SIZE)

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flm_plugins.base import Message, Picture, Request, Tool, ToolCall
-from flm_plugins.base.runtime.text import Chat
+from flm_plugins.base.runtime.text import ChatFormat
 from tests.text.scripted import DIALECT, picture
 from tools.layout import PUBLISHED_FILES, copy_files, published_files
 
@@ -26,7 +26,7 @@ def pair(tmp_path_factory):
     folder = tmp_path_factory.mktemp("published")
     copy_files(published_files(), folder, PUBLISHED_FILES)
     size = json.loads((folder / "config.json").read_bytes())["text_config"]["vocab_size"]
-    return Chat(folder, DIALECT, size), AutoTokenizer.from_pretrained(folder)
+    return ChatFormat(folder, DIALECT, size), AutoTokenizer.from_pretrained(folder)
 
 
 @settings(derandomize=True, deadline=None)

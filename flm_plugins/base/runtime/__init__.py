@@ -6,7 +6,7 @@ then downloads, converts, measures, caches and runs it. Only the two names below
 
 import os
 
-from .model import OnnxModel
+from .onnx_model import OnnxModel
 from .source import Source
 
 # Both libraries report usage unless told otherwise, and read the switch when they are first imported.

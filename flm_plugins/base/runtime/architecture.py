@@ -3,13 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import Picture
+from flm_plugins.base import Picture
+
 from .graphs import Llama, Scheme, Siglip, Weights
 from .text import Dialect
+
+if TYPE_CHECKING:
+    from .devices.padded_tower import OpenBucket, PaddedTower
 
 Pixels = NDArray[np.uint8]
 Positions = NDArray[np.int64]
@@ -18,7 +23,7 @@ Markup = Callable[[str], list[int]]
 """Tokenizes trusted text, special tokens included."""
 
 
-def in_line(count: int, start: int = 0) -> Positions:
+def text_positions(count: int, start: int = 0) -> Positions:
     """The positions of plain text."""
     return np.repeat(np.arange(start, start + count)[:, None], 3, axis=1)
 
@@ -57,7 +62,13 @@ class Vision(ABC):
 
     def positions_after(self, layout: Layout, ids: Sequence[int]) -> Positions:
         """The positions of the text that follows a picture, counted as the layout's are."""
-        return in_line(len(ids), int(layout.positions.max()) + 1)
+        return text_positions(len(ids), int(layout.positions.max()) + 1)
+
+    def open_on_device(self, open_bucket: "OpenBucket") -> "PaddedTower":
+        """The tower that holds this model's sessions on an NPU or a GPU, and chooses their sizes."""
+        from .devices.padded_tower import PaddedTower  # It imports this module.
+
+        return PaddedTower(self, open_bucket)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from .. import ModelError
+from flm_plugins.base import ModelError
 
 Floats = NDArray[np.float32]
 

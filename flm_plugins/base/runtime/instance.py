@@ -1,27 +1,23 @@
-"""An opened checkpoint, and the sessions that run it once it is loaded."""
+"""An opened checkpoint: planned for at once, then prepared, and then loaded into an engine."""
 
+import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Self
 
-from .. import Check, Options, Report, Request
+from flm_plugins.base import Batchable, Check, Event, Options, Picture, Plan, Report, Request
+
 from .architecture import Architecture
-from .caches import PrefixCache, ViewCache
 from .checkpoint import Checkpoint
-from .decoder import Decoder
-from .devices.setup import DeviceChanged, Setup, settle
-from .devices.targets import wish_of
-from .devices.trial import forget_trials
-from .engine import Engine
-from .head import Head
-from .parts import Parts
-from .planner import Planner
-from .prompt import Prompt
-from .text import Answer
-from .tower import Tower
-from .tuning import precision
+from .engine.caches import PrefixCache, ViewCache
+from .engine.prompt import Planner, Prompt
+from .engine.sequence import Sequence
+from .engine.step import Engine
+from .storage.conversions import Conversions
+from .tuning.run_plan import Setup, prepare
 
 
 class Instance:
@@ -36,7 +32,8 @@ class Instance:
         self._planner: Planner | None = None
         self._planner_lock = threading.Lock()
         self._setup: Setup | None = None
-        self._engine: Engine | None = None
+        self._setup_lock = threading.Lock()  # Held for as long as preparing takes.
+        self.engine: Engine | None = None
 
     @property
     def planner(self) -> Planner:
@@ -49,50 +46,52 @@ class Instance:
     @property
     def outdated(self) -> bool:
         """The files have changed, and nothing runs on the old ones."""
-        return self._engine is None and not self._checkpoint.is_current()
+        return self.engine is None and not self._checkpoint.is_current()
 
-    @property
-    def engine(self) -> Engine:
-        assert self._engine, "the core loads a model before its first step"
-        return self._engine
-
-    def prepare(self, report: Report) -> Setup:
-        """Choose the schemes and the device, and convert the graphs for them."""
-        parts, wish = self.parts(report), wish_of(self._options)
-        choice = precision.choose(parts, lambda: self.planner, self._options.precision)
-        setup = self._setup = settle(parts, lambda: self.planner, choice, wish)
-        setup.prepare()
-        return setup
+    def prepare(self, report: Report = lambda *_: None) -> Setup:
+        with self._setup_lock:
+            self._setup = self._setup or prepare(
+                self.conversions(report), lambda: self.planner, self._options
+            )
+            return self._setup
 
     def check(self, report: Report) -> Check:
         """Verify what is stored, and measure everything again."""
-        parts, wish = self.parts(report), wish_of(self._options)
-        discarded = parts.discard_damaged()
-        choice = precision.choose(parts, lambda: self.planner, self._options.precision, again=True)
-        forget_trials(parts)
-        setup = self._setup = settle(parts, lambda: self.planner, choice, wish)
-        setup.prepare()
-        check = setup.check()
+        conversions = self.conversions(report)
+        discarded = conversions.discard_damaged()
+        self._setup = prepare(conversions, lambda: self.planner, self._options, again=True)
+        check = self._setup.check()
         mended = {"damaged": f"{', '.join(discarded)}; now mended"} if discarded else {}
         return Check(check.passed, {**check.facts, **mended})
 
     def load(self) -> None:
+        caches = ViewCache(self._options.view_cache_bytes), PrefixCache(self._options.prefix_cache_bytes)
         with ThreadPoolExecutor(1) as reader:
             planner = reader.submit(lambda: self.planner)  # While the sessions open.
-            opened = self._open_parts()
-            caches = ViewCache(self._options.view_cache_bytes), PrefixCache(self._options.prefix_cache_bytes)
-            engine = Engine(*opened, *caches)
-            planner.result()  # A broken tokenizer fails the load, not each request.
-        self._engine = engine
+            try:
+                setup = self.prepare()
+                engine = Engine(*setup.open(), *caches, batching=setup.plan.batching)
+                planner.result()  # A broken tokenizer fails the load, not each request.
+            except BaseException:
+                self._setup = None  # The next attempt looks at the store again.
+                raise
+        self.engine = engine
 
-    def plan(self, request: Request) -> tuple[Prompt, Answer | None, int]:
-        """The prompt, the answer if one is wanted, and the most tokens that it may have."""
+    def plan(self, request: Request, engine: Callable[[], Engine | None]) -> Plan:
+        """By the first step the model may have been loaded anew, so the `engine` is looked up each time."""
         prompt = self.planner.prompt(request)
-        room = min(request.max_tokens, self.context - len(prompt.ids))
-        return prompt, self.planner.chat.answer(request, prompt.ids, room) if room else None, room
+        most = min(request.max_tokens, self.context - len(prompt.ids))
+        answer = self.planner.chat.answer(request, prompt.ids, most) if most else None
+        steps = _Steps(Sequence(prompt, answer, most), engine)
+        return Plan(steps, len(prompt.ids), steps.cached_tokens(), prepare=self._preparation(prompt))
 
-    def cached_tokens(self, prompt: Prompt) -> int:
-        return self._engine.cached_tokens(prompt) if self._engine else 0
+    def warm(self, pictures: list[Picture], engine: Callable[[], Engine | None]) -> Plan:
+        prompt = self.planner.assemble(pictures)
+
+        def steps() -> Iterator[Event]:
+            yield from _loaded(engine).warm(prompt)
+
+        return Plan(steps(), len(prompt.ids), state_bytes=0, prepare=self._preparation(prompt))
 
     def status(self) -> Mapping[str, object]:
         status: dict[str, object] = {}
@@ -100,22 +99,64 @@ class Instance:
             status["precision"] = setup.precision()
             if device := setup.device():
                 status["device"] = device
-        if setup and self._engine:
-            status["placement"] = setup.placement()
-            status["caches"] = self._engine.cache_status()
+            if self.engine:
+                status |= {"placement": setup.placement(), **self.engine.status()}
         return status
 
-    def parts(self, report: Report) -> Parts:
-        return Parts(self._checkpoint, self._architecture, self._home, self._options, report)
+    def conversions(self, report: Report) -> Conversions:
+        return Conversions(self._checkpoint, self._architecture, self._home, self._options, report)
 
-    def _open_parts(self) -> tuple[Tower | None, Decoder, Head]:
-        setup = self.prepare(_silently)
-        with suppress(DeviceChanged):
-            return setup.open(spot_check=True)
-        retried = self.prepare(_silently)
-        setup.excuse_refusal()
-        return retried.open()
+    def _preparation(self, prompt: Prompt) -> Callable[[], None] | None:
+        """What a prompt needs first, if anything: the model prepared, or a larger bucket compiled."""
+        vision, setup = self._architecture.vision, self._setup
+        patches = {
+            (view.stop - view.start) * math.prod(vision.merges) ** 2 for view in prompt.views if vision
+        }
+        if setup and not (
+            (tower := setup.device_tower) and set(map(tower.bucket_for, patches)) - set(tower.sessions)
+        ):
+            return None
+        return partial(self._prepare_for, patches)
+
+    def _prepare_for(self, patches: set[int]) -> None:
+        if tower := self.prepare().device_tower:
+            for count in patches:
+                tower.session_for(count)
 
 
-def _silently(label: str, done: int, total: int) -> None:
-    pass
+class _Steps(Batchable):
+    """A sequence, as the server sees it."""
+
+    def __init__(self, sequence: Sequence, engine: Callable[[], Engine | None]) -> None:
+        super().__init__(sequence.events)
+        self._sequence, self._engine = sequence, engine
+
+    @classmethod
+    def step(cls, batch: list[Self]) -> None:
+        _loaded(batch[0]._engine).step([steps._sequence for steps in batch])
+        for steps in batch:
+            if steps._sequence.done:
+                steps.close()
+
+    @property
+    def done(self) -> bool:
+        return self._sequence.done
+
+    def batches(self) -> bool:
+        return _loaded(self._engine).batching
+
+    def cached_tokens(self) -> int:
+        return engine.cached_tokens(self._sequence.prompt) if (engine := self._engine()) else 0
+
+    def state_bytes(self) -> int | None:
+        return engine.state_bytes(self._sequence) if (engine := self._engine()) else None
+
+    def close(self) -> None:
+        if engine := self._engine():
+            engine.release(self._sequence)
+
+
+def _loaded(engine: Callable[[], Engine | None]) -> Engine:
+    found = engine()
+    assert found, "the core loads a model before its first step"
+    return found

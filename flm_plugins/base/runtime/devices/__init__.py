@@ -1,5 +1,5 @@
-"""Running parts of a model on an NPU or a GPU, and knowing where they really ran.
+"""Opening a model's parts on the CPU, an NPU or a GPU, and knowing where they really ran.
 
 `providers` is the table of vendors, and `targets` finds their devices on this machine. An `accelerator`
-opens a model's parts on one of them, and a `trial` decides whether it may be used.
+opens a model's parts on one of them.
 """

@@ -7,16 +7,15 @@ from pathlib import Path
 import msgspec
 import onnxruntime as ort
 
-from ..decoder import Decoder
-from ..graphs.recipe import Recipe
-from ..parts import EXACT, Parts
-from ..sessions import Session
-from ..store import building, delete
-from ..tower import Tower
+from ..engine.decoder import Decoder
+from ..graphs.quantisation.recipe import Recipe
+from ..storage.conversions import EXACT, Conversions
+from ..storage.folders import building, delete
 from ..tuning.choice import Recipes
 from .gpu_decoder import GpuDecoder
-from .padded_tower import FIRST_BUCKET, PaddedTower
+from .padded_tower import PaddedTower
 from .placement import Placement, open_on, place, session_options
+from .sessions import Session
 from .targets import Target
 
 log = logging.getLogger(__name__)
@@ -26,14 +25,14 @@ _PLACEMENT = "placement.json"
 
 
 class Accelerator:
-    def __init__(self, parts: Parts, target: Target) -> None:
+    def __init__(self, conversions: Conversions, target: Target) -> None:
         self.target = target
-        self._parts = parts
+        self.conversions = conversions
         self.recipes: Recipes = {}
         """The graph of each part that moves."""
         if target.provider.kind == "gpu":
             self.recipes["decoder"] = EXACT
-        if parts.architecture.vision:
+        if conversions.architecture.vision:
             self.recipes["tower"] = Recipe(f"static-{target.provider.opset}")
         self.placement: dict[str, dict[str, object]] = {}
         """Of each part that has been opened. Replaced and never changed, since any thread may read it."""
@@ -42,33 +41,27 @@ class Accelerator:
         """Those that a start reads. An EPContext model has its own copy of the weights."""
         return {} if self.target.provider.cache == "context" else self.recipes
 
-    def prepare(self) -> None:
-        """Convert and compile what is missing."""
-        for part, recipe in self.graphs().items():
-            self._parts.convert(part, recipe)
-        if self.target.provider.cache:
-            self._compile(FIRST_BUCKET)
-
     def forget_compiled(self) -> None:
         delete(
-            path.parent for path in self._parts.folder.glob(f"compiled-{self.target.key()}-*/{_PLACEMENT}")
+            path.parent
+            for path in self.conversions.folder.glob(f"compiled-{self.target.key()}-*/{_PLACEMENT}")
         )
 
-    def tower(self) -> Tower | None:
-        vision = self._parts.architecture.vision
-        return PaddedTower(vision, self._open_bucket) if vision else None
+    def tower(self) -> PaddedTower | None:
+        vision = self.conversions.architecture.vision
+        return vision.open_on_device(self._open_bucket) if vision else None
 
     def decoder(self) -> Decoder | None:
         """None if it stays on the CPU."""
         if "decoder" not in self.recipes:
             return None
-        parts = self._parts
-        session, placement = place(self.target, self._graph("decoder"), session_options(parts.threads))
+        conversions = self.conversions
+        session, placement = place(self.target, self._graph("decoder"), session_options(conversions.threads))
         self._note("decoder", placement)
-        return GpuDecoder(parts.architecture.decoder, parts.checkpoint, session, self.target)
+        return GpuDecoder(conversions.architecture.decoder, conversions.checkpoint, session, self.target)
 
     def _graph(self, part: str) -> Path:
-        return self._parts.convert(part, self.recipes[part])
+        return self.conversions.convert(part, self.recipes[part])
 
     def _open_bucket(self, bucket: int) -> Session:
         if self.target.provider.cache:
@@ -76,7 +69,7 @@ class Accelerator:
         else:
             session, placement = place(self.target, self._graph("tower"), self._bucket_options(bucket))
         log.info("Opened the tower for %d patches on %s: %s", bucket, self.target, placement)
-        if bucket == FIRST_BUCKET:
+        if "tower" not in self.placement:
             self._note("tower", placement)
         return session
 
@@ -89,7 +82,7 @@ class Accelerator:
         return open_on(self.target, folder / _COMPILED, options), placement
 
     def _compile(self, bucket: int) -> Path:
-        folder = self._parts.folder / f"compiled-{self.target.key()}-{bucket}"
+        folder = self.conversions.folder / f"compiled-{self.target.key()}-{bucket}"
         with building(folder) as partial:
             if partial:
                 target, path, options = self.target, self._graph("tower"), self._bucket_options(bucket)
@@ -100,9 +93,9 @@ class Accelerator:
                     options.add_session_config_entry("ep.context_file_path", str(partial / _COMPILED))
                 label = f"Compiling the tower for {bucket} patches on {target}"
                 log.info("%s. It can take minutes, once.", label)
-                self._parts.report(label, 0, 1)
+                self.conversions.report(label, 0, 1)
                 (partial / _PLACEMENT).write_bytes(msgspec.json.encode(place(target, path, options)[1]))
-                self._parts.report(label, 1, 1)
+                self.conversions.report(label, 1, 1)
         return folder
 
     def _caching_in(self, folder: Path) -> Target:
@@ -111,7 +104,7 @@ class Accelerator:
         return replace(self.target, options={**self.target.options, "cache_dir": str(cache)})
 
     def _bucket_options(self, bucket: int) -> ort.SessionOptions:
-        options = session_options(self._parts.threads)
+        options = session_options(self.conversions.threads)
         options.add_free_dimension_override_by_name("patches", bucket)
         return options
 

@@ -1,12 +1,12 @@
-"""A decoder whose memory stays on the GPU between steps."""
+"""A decoder whose state stays on the GPU between steps."""
 
 import numpy as np
 import onnxruntime as ort
 
 from ..checkpoint import Checkpoint, Floats
-from ..decoder import Decoder
+from ..engine.decoder import Decoder
 from ..graphs import Llama
-from ..sessions import Session
+from .sessions import Session
 from .targets import Target
 
 
@@ -14,8 +14,6 @@ class GpuDecoder(Decoder):
     def __init__(self, description: Llama, checkpoint: Checkpoint, session: Session, target: Target) -> None:
         super().__init__(description, checkpoint, session)
         self._device = target.provider.short_name
-        if target.emulated:  # From 32 rows, WebGPU uses an attention shader that software drivers get wrong.
-            self.most_rows = 31
         # The buffers of a node that the GPU left to the CPU belong with that node.
         inputs = zip(session.get_inputs(), session.get_input_memory_infos(), strict=True)
         self._device_ids = {spec.name: memory.device_id for spec, memory in inputs if memory.name != "Cpu"}

@@ -1,38 +1,42 @@
-"""Running a tower whose graph has a fixed size."""
+"""A tower on a device, where a graph is compiled for a fixed number of patches: a bucket."""
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
 
 from ..architecture import Pixels, Vision
 from ..checkpoint import Floats
+from ..engine.vision import Tower
 from ..graphs.static import padded
-from ..sessions import Session
-from ..tower import Tower
+from .sessions import Session
 
-FIRST_BUCKET = 1152
-"""Patches. It holds every view of a picture up to six times as wide as high, or the reverse."""
-
-
-def bucket_for(patches: int) -> int:
-    """Buckets double: each costs a compilation and a copy of the weights."""
-    return FIRST_BUCKET << ((patches - 1) // FIRST_BUCKET).bit_length()
+OpenBucket = Callable[[int], Session]
+"""Compiles the tower for that many patches, unless it has been already, and opens it on the device."""
 
 
 class PaddedTower(Tower):
-    """Opens the first bucket at once, and a larger one when a view needs it."""
+    """Holds a session for each bucket that has been needed. The smallest is opened at once."""
 
-    def __init__(self, vision: Vision, open_bucket: Callable[[int], Session]) -> None:
-        self._bucket = cache(open_bucket)
-        super().__init__(vision, self._bucket(FIRST_BUCKET))
-        self.lanes = 1
+    def __init__(self, vision: Vision, open_bucket: OpenBucket) -> None:
+        self._open_bucket = open_bucket
+        self.sessions: dict[int, Session] = {}
+        super().__init__(vision, self.session_for(1))
+        self.views_at_once = 1
+
+    def bucket_for(self, patches: int) -> int:
+        """A plugin that knows the sizes of its views does better than these powers of two."""
+        return max(1024, 1 << (patches - 1).bit_length())
+
+    def session_for(self, patches: int) -> Session:
+        bucket = self.bucket_for(patches)
+        if bucket not in self.sessions:
+            self.sessions[bucket] = self._open_bucket(bucket)
+        return self.sessions[bucket]
 
     def encode(self, views: Sequence[Pixels]) -> list[Floats]:
         embeddings = []
         for view in views:
             feeds = self.vision.tower.feeds(view, self.vision.merges)
             patches = feeds["positions"].shape[1]
-            bucket = bucket_for(patches)
-            rows = self._bucket(bucket).run(None, padded(feeds, bucket))[0][0]
+            rows = self.session_for(patches).run(None, padded(feeds, self.bucket_for(patches)))[0][0]
             embeddings.append(rows[: patches // math.prod(self.vision.merges) ** 2].copy())
         return embeddings

@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 
-from ... import ModelError
-from ..sessions import Session, common_options
+from flm_plugins.base import ModelError
+
+from .sessions import Session, common_options
 from .targets import Target
 
 _DTYPES = {"tensor(float)": np.float32, "tensor(int32)": np.int32}

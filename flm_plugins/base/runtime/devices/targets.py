@@ -13,7 +13,8 @@ from pathlib import Path
 
 import onnxruntime as ort
 
-from ... import Device, ModelError, Options
+from flm_plugins.base import Device, ModelError, Options
+
 from .providers import CPU, PROVIDERS, Provider
 
 
@@ -50,21 +51,21 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Wish:
+class Candidates:
     targets: Sequence[Target] = ()
     required: bool = False
     """If so there is one target, and the CPU is no substitute."""
 
 
-def wish_of(options: Options) -> Wish:
+def candidate_devices(options: Options) -> Candidates:
     """`auto` offers every real accelerator, unless a precision is named: those are the CPU's."""
     wanted = options.device.strip().lower().removesuffix("executionprovider")
     if wanted in ("auto", "cpu"):
         if options.provider_options:
             raise ModelError("--provider-option needs a --device that names an accelerator or its provider.")
         if wanted == "cpu" or options.precision != "auto":
-            return Wish()
-        return Wish([target for target in map(_find, PROVIDERS) if isinstance(target, Target)])
+            return Candidates()
+        return Candidates([target for target in map(_find, PROVIDERS) if isinstance(target, Target)])
     rows = [row for row in PROVIDERS if wanted in (row.kind, row.short_name)]
     if not rows:
         names = ", ".join(row.short_name for row in PROVIDERS)
@@ -75,7 +76,7 @@ def wish_of(options: Options) -> Wish:
         if isinstance(found, Target):
             if reserved := set(row.reserved) & set(options.provider_options):
                 raise ModelError(f"The option {min(reserved)} of {row.name} cannot be changed.")
-            return Wish(
+            return Candidates(
                 [replace(found, options={**found.options, **options.provider_options})], required=True
             )
         reasons += f"\n  {row.short_name}: {found}"

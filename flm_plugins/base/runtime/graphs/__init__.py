@@ -4,11 +4,12 @@ An architecture is described once, in terms of a `Scheme`, which decides how eac
 Activations are (1, rows, width) throughout.
 """
 
-from .delta_rule import delta_rule
 from .graph import Graph, Value
-from .llama import Llama, Step
+from .layers import packing
+from .layers.delta_rule import delta_rule
+from .layers.llama import Llama, Rotary
+from .layers.siglip import Siglip
 from .scheme import Scheme
-from .siglip import Siglip
 from .weights import Dense, Norm, Weights
 
 __all__ = [
@@ -16,10 +17,11 @@ __all__ = [
     "Graph",
     "Llama",
     "Norm",
+    "Rotary",
     "Scheme",
     "Siglip",
-    "Step",
     "Value",
     "Weights",
     "delta_rule",
+    "packing",
 ]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+import onnxruntime as ort
 from numpy.typing import DTypeLike, NDArray
 
 Value = ir.Value
@@ -46,14 +47,14 @@ class Graph:
 
     def ops(self, outputs: int, name: str, /, *inputs: Operand, **attributes: Any) -> Sequence[Value]:
         """Add a node with several outputs."""
-        domain = "com.microsoft" if name.startswith("ms.") else ""
-        self._graph.opset_imports.setdefault(domain, 1)
         values = [self.constant(x) if isinstance(x, np.ndarray | np.generic) else x for x in inputs]
-        node = ir.node(name.removeprefix("ms."), values, attributes, domain=domain, num_outputs=outputs)
+        node = _node(name, values, attributes, outputs)
+        self._graph.opset_imports.setdefault(node.domain, 1)
         self._graph.append(node)
         return node.outputs
 
     def reshape(self, x: Value, *shape: int) -> Value:
+        """A 0 keeps that axis as it is."""
         return self.op("Reshape", x, np.array(shape, np.int64))
 
     def constant(self, data: NDArray[Any] | np.generic) -> Value:
@@ -78,6 +79,33 @@ class Graph:
 
     def save(self) -> None:
         ir.save(ir.Model(self._graph, ir_version=10), self._path)
+
+
+def run_node(
+    name: str,
+    *inputs: NDArray[Any],
+    outputs: int = 1,
+    result: ir.DataType = ir.DataType.FLOAT,
+    **attributes: Any,
+) -> NDArray[Any]:
+    """One operator's first output, to find out what the runtime can do on this CPU."""
+    feeds = {f"x{index}": array for index, array in enumerate(inputs)}
+    values = [ir.val(key, ir.DataType.from_numpy(array.dtype), array.shape) for key, array in feeds.items()]
+    node = _node(name, values, attributes, outputs)
+    node.outputs[0].dtype = result
+    graph = ir.Graph(
+        values, node.outputs[:1], nodes=[node], opset_imports={node.domain: 1, "": 17}, name=name
+    )
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    model = ir.to_proto(ir.Model(graph, ir_version=10)).SerializeToString()
+    session = ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+    return np.asarray(session.run(None, feeds)[0])
+
+
+def _node(name: str, inputs: Sequence[Value | None], attributes: dict[str, Any], outputs: int) -> ir.Node:
+    domain = "com.microsoft" if name.startswith("ms.") else ""
+    return ir.node(name.removeprefix("ms."), inputs, attributes, domain=domain, num_outputs=outputs)
 
 
 def _row_major(array: NDArray[Any]) -> NDArray[Any]:

@@ -1,8 +1,8 @@
 """The text side of a language model: a request becomes token ids, and logits become events."""
 
 from .answer import Answer
-from .chat import Chat
+from .chat_format import ChatFormat
 from .dialect import Dialect, ToolFormat
 from .grammar import json_rule
 
-__all__ = ["Answer", "Chat", "Dialect", "ToolFormat", "json_rule"]
+__all__ = ["Answer", "ChatFormat", "Dialect", "ToolFormat", "json_rule"]

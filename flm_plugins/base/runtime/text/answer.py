@@ -14,13 +14,13 @@ _FEW = 256
 
 
 class Answer:
-    """Made by `Chat.answer`. It passes through reasoning, prose and tool calls; any may be absent."""
+    """Made by `ChatFormat.answer`. It passes through reasoning, prose and tool calls; any may be absent."""
 
     def __init__(
         self,
         request: Request,
         prompt_ids: Sequence[int],
-        room: int,
+        max_new_tokens: int,
         *,
         vocabulary: Vocabulary,
         dialect: Dialect,
@@ -29,7 +29,7 @@ class Answer:
     ) -> None:
         self.done = False
         self._request = request
-        self._room = room
+        self._tokens_left = max_new_tokens
         self._vocabulary = vocabulary
         self._stop_ids = stop_ids
         self._sampler = Sampler(request.sampling, dialect.sampling, prompt_ids)
@@ -59,7 +59,13 @@ class Answer:
         grammar = self._in_force()
         return grammar.allowed() if grammar and len(grammar.allowed()) <= _FEW else None
 
-    def take(self, logits: Logits) -> tuple[int, list[Event]]:
+    @property
+    def forced(self) -> bool:
+        """Whether the grammar leaves one token, so that `take` needs no logits."""
+        grammar = self._in_force()
+        return grammar is not None and len(grammar.allowed()) == 1 and self._request.top_logprobs is None
+
+    def take(self, logits: Logits | None) -> tuple[int, list[Event]]:
         """Sample a token. Its events: any call that it completes, one `Token`, and `Finish` at the end."""
         grammar = self._in_force()
         token = self._sampler.sample(logits, grammar.allowed() if grammar else None, self._banned())
@@ -70,8 +76,8 @@ class Answer:
         if grammar and not stopped:
             grammar.advance(token)
         finished = stopped or (grammar is not None and grammar.complete)
-        self._room -= 1
-        self.done = finished or self._room <= 0
+        self._tokens_left -= 1
+        self.done = finished or self._tokens_left <= 0
 
         reasoning = self._thinking
         text, call = self._read(token)
@@ -117,9 +123,9 @@ class Answer:
         self._held = text[len(shown) :]
         return shown
 
-    def _logprob(self, token: int, logits: Logits) -> Logprob | None:
+    def _logprob(self, token: int, logits: Logits | None) -> Logprob | None:
         """Of the model's own distribution: before any temperature, penalty, bias or grammar."""
-        if self._request.top_logprobs is None:
+        if self._request.top_logprobs is None or logits is None:
             return None
         total = log_total(logits)
 

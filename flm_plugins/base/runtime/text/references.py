@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote
+
+from referencing import Registry, Resource
+from referencing.exceptions import Unresolvable
 
 Schema = Mapping[str, Any]
 
@@ -19,13 +21,10 @@ def keyword(schema: object, key: str, kind: type) -> Any:
 
 def resolve(root: Schema, reference: str) -> Schema:
     """What a pointer such as `#/$defs/a` names. For any other reference, the schema that admits anything."""
-    base, *keys = unquote(reference).split("/")
-    found: Any = root if base == "#" else None
-    for key in keys:
-        try:
-            found = found[int(key) if isinstance(found, list) else key.replace("~1", "/").replace("~0", "~")]
-        except (LookupError, TypeError, ValueError):
-            return {}
+    try:
+        found = Registry().resolver_with_root(Resource.opaque(root)).lookup(reference).contents
+    except (Unresolvable, TypeError, ValueError):  # The last two: a pointer into a scalar or a list.
+        return {}
     return found if isinstance(found, Mapping) else {}
 
 

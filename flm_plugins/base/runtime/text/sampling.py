@@ -49,16 +49,22 @@ class Sampler:
         self._prompt_ids = np.unique(np.array(prompt_ids if counts_prompt else (), np.intp))
         self._answer_ids: list[int] = []
 
-    def sample(self, logits: Logits, allowed: Ids | None = None, banned: Sequence[int] = ()) -> int:
-        """Pick one of `allowed`, or else any token that is not `banned`. The logits are left as they are."""
-        if allowed is None:
-            token = self._draw(self._adjust(logits, self._in_free_text, banned))
+    def sample(self, logits: Logits | None, allowed: Ids | None = None, banned: Sequence[int] = ()) -> int:
+        """Pick one of `allowed`, or else any token that is not `banned`. The logits are left as they are.
+
+        If just one token is allowed, it needs no logits and draws no random number.
+        """
+        if allowed is not None and len(allowed) == 1:
+            token = int(allowed[0])
         else:
-            token = int(allowed[self._draw(self._adjust(logits, self._asked)[allowed])])
+            assert logits is not None
+            settings, banned = (self._in_free_text, banned) if allowed is None else (self._asked, ())
+            scores = self._adjust(logits, settings, banned)
+            token = self._draw(scores) if allowed is None else int(allowed[self._draw(scores[allowed])])
         self._answer_ids.append(token)
         return token
 
-    def _adjust(self, logits: Logits, settings: Sampling, banned: Sequence[int] = ()) -> Logits:
+    def _adjust(self, logits: Logits, settings: Sampling, banned: Sequence[int]) -> Logits:
         scores = logits.copy()
         if settings.presence_penalty or settings.frequency_penalty or settings.repetition_penalty != 1:
             self._penalise(scores, settings)

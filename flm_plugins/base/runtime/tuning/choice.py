@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..graphs.recipe import KEYS, LADDER, Recipe
+from ..graphs.quantisation.recipe import KEYS, LADDER, Recipe
 from .probes import Agreement
 
 BOUND = 0.01

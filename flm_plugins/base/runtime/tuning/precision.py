@@ -1,24 +1,25 @@
 """Searching for the fastest recipes that stay within the bound."""
 
-import hashlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
-import onnxruntime
 
-from ... import ModelError, Precision
-from ..caches import ViewCache
-from ..cpu import cpu_features
-from ..graphs.audit import Finding, findings
-from ..graphs.calibration import summarise
-from ..graphs.recipe import KEYS, Recipe
-from ..graphs.rounding import saturates
-from ..graphs.sealed_attention import BLOCK
-from ..opening import Opening
-from ..parts import AUDIT, EXACT, OBSERVED, Parts
-from ..planner import Planner
-from ..store import remembered
+from flm_plugins.base import ModelError, Precision
+
+from ..architecture import text_positions
+from ..engine.caches import ViewCache
+from ..engine.decoder import Decoder
+from ..engine.prompt import Planner
+from ..engine.snapshot import Opening
+from ..engine.state import PlainState
+from ..graphs.quantisation import tally
+from ..graphs.quantisation.attention import BLOCK
+from ..graphs.quantisation.audit import Finding, findings
+from ..graphs.quantisation.calibration import summarise
+from ..graphs.quantisation.recipe import KEYS, Recipe
+from ..storage.conversions import AUDIT, EXACT, OBSERVED, Conversions
 from .choice import BOUND, Choice, Recipes
 from .probes import Agreement, Probes
 from .scenes import built_in_requests, stills
@@ -34,61 +35,63 @@ _HOPELESS = 100.0
 """The mean KL that stands for results that are not finite."""
 
 
-def choose(parts: Parts, planner: Callable[[], Planner], wanted: Precision, *, again: bool = False) -> Choice:
-    """The named scheme, or else the verdict for this machine, which is measured once and stored.
-
-    `again` measures in either case, and replaces the stored verdict.
-    """
-
-    def probes() -> Probes:
-        return Probes(planner(), built_in_requests(pictures="tower" in parts.names))
-
-    def measure() -> Choice:
-        with parts.measuring() as kept:
-            search = Search(parts, probes())
-            choice = search.run() if wanted == "auto" else search.measure(_uniform(parts, wanted))
-            kept.append(choice.recipes)
-        return choice
-
-    if wanted == "auto":
-        path = parts.folder / f"verdict-{verdict_key()}" / "verdict.json"
-        choice = remembered(path, Choice, measure, again=again)
-    else:
-        choice = measure() if again else Choice(_uniform(parts, wanted))
-    if wanted != "fp32" and not parts.calibrated:
-        with parts.measuring():
-            if not parts.calibrated:  # Another process may have gone first.
-                record_reference(parts, probes())
-    parts.sweep()
+def choose(
+    conversions: Conversions, planner: Callable[[], Planner], wanted: Precision, *, measure: bool
+) -> Choice:
+    """What `auto` finds, or else the named scheme, which is compared with fp32 only if asked to `measure`."""
+    if wanted != "auto" and not measure:
+        if wanted != "fp32":
+            calibrate(conversions, planner)
+        return Choice(_uniform(conversions, wanted))
+    with conversions.measuring() as kept:
+        search = Search(conversions, _probes(conversions, planner()))
+        choice = search.run() if wanted == "auto" else search.measure(_uniform(conversions, wanted))
+        kept.append(choice.recipes)
     return choice
 
 
-def verdict_key(*more: object) -> str:
-    """Changes with what a measurement on this machine depends on."""
-    machine = cpu_features(), saturates(), onnxruntime.__version__, BOUND, *more
-    return hashlib.sha256(repr(machine).encode()).hexdigest()[:12]
+def calibrate(conversions: Conversions, planner: Callable[[], Planner]) -> None:
+    """Unless that has been done."""
+    if not conversions.calibrated:
+        with conversions.measuring():
+            if not conversions.calibrated:  # Another process may have gone first.
+                record_reference(conversions, _probes(conversions, planner()))
 
 
-def record_reference(parts: Parts, probes: Probes) -> ViewCache:
+def _probes(conversions: Conversions, planner: Planner) -> Probes:
+    return Probes(planner, built_in_requests(pictures="tower" in conversions.names))
+
+
+def record_reference(conversions: Conversions, probes: Probes) -> ViewCache:
     """Have the probes follow the fp32 model, and return its views. The same run calibrates the parts."""
-    tower = parts.tallying_tower(OBSERVED)
+    tower = conversions.tallying_tower(OBSERVED)
     views, states = probes.encode(tower), tower.states if tower else {}
     del tower  # One fp32 part is in memory at a time.
-    tick = partial(parts.report, "Answering in fp32")
-    decoder = parts.decoder(OBSERVED)
-    states |= probes.record(views, decoder, parts.head(EXACT), tick)
+    tick = partial(conversions.report, "Answering in fp32")
+    decoder = conversions.decoder(OBSERVED)
+    states |= probes.record(views, decoder, conversions.head(EXACT), tick)
     if not probes.finite:
-        raise ModelError(f"{parts.checkpoint.folder} has damaged weights: even fp32 gives no finite results.")
-    parts.calibrate(summarise(states), Opening.compute(decoder, probes.first_token))
+        raise ModelError(
+            f"{conversions.checkpoint.folder} has damaged weights: even fp32 gives no finite results."
+        )
+    conversions.calibrate(summarise(states), _opening(decoder, probes.first_token))
     return views
+
+
+def _opening(exact: Decoder, token: int) -> Opening:
+    state = PlainState(exact, 1)
+    state.feed(exact.embed([token]), text_positions(1))
+    snapshot = state.snapshot()
+    states = {name: array for name, array in snapshot.states.items() if not name.startswith(tally.PREFIX)}
+    return Opening(token, replace(snapshot, states=states))
 
 
 class Search:
     """Starts from `int8` everywhere. While that strays, it finds the sites to blame, and slows those."""
 
-    def __init__(self, parts: Parts, probes: Probes) -> None:
-        self._parts, self._probes = parts, probes
-        self._views = {EXACT.name: record_reference(parts, probes)}
+    def __init__(self, conversions: Conversions, probes: Probes) -> None:
+        self._conversions, self._probes = conversions, probes
+        self._views = {EXACT.name: record_reference(conversions, probes)}
         self._agreements: dict[tuple[str, ...], Agreement] = {}
 
     def measure(self, recipes: Recipes) -> Choice:
@@ -105,14 +108,14 @@ class Search:
 
     def _candidates(self) -> Iterator[Recipes]:
         """Each is slower than the last. Every mix costs a conversion, so after a few, whole parts go."""
-        recipes = _uniform(self._parts, "int8")
+        recipes = _uniform(self._conversions, "int8")
         yield recipes
         for aim in _AIMS:
             recipes = self._stepped_down(recipes, aim * BOUND)
             yield recipes
         if "tower" in recipes:
             yield recipes | {"tower": EXACT}
-        yield _uniform(self._parts, "fp32")
+        yield _uniform(self._conversions, "fp32")
 
     def _stepped_down(self, recipes: Recipes, aim: float) -> Recipes:
         blames = self._blames(recipes)
@@ -137,7 +140,7 @@ class Search:
 
     def _blames(self, recipes: Recipes) -> dict[str, float]:
         """Shares of the mean KL. Small errors add up, so what the head and keys leave is the others'."""
-        head = _finite(self._probes.compare_head(self._parts.head(recipes["head"])).mean_kl)
+        head = _finite(self._probes.compare_head(self._conversions.head(recipes["head"])).mean_kl)
         after_tower = self._mean_kl(recipes | {"tower": EXACT})
         suspect_keys = recipes["decoder"][KEYS] == "int8" and _beyond(after_tower, head) > _HARMLESS
         keys = self._decoder_audit[0] if suspect_keys else 0.0
@@ -146,18 +149,21 @@ class Search:
 
     @cached_property
     def _tower_audit(self) -> dict[str, Finding]:
-        tower, pictures = self._parts.tallying_tower(AUDIT), stills()[:2]
+        tower, pictures = self._conversions.tallying_tower(AUDIT), stills()[:2]
         assert tower
         for done, picture in enumerate(pictures, 1):
             tower.encode(tower.vision.cut(picture)[:1])
-            self._parts.report("Finding the tower's weak layers", done, len(pictures))
+            self._conversions.report("Finding the tower's weak layers", done, len(pictures))
         return findings(tower.states)
 
     @cached_property
     def _decoder_audit(self) -> tuple[float, dict[str, Finding]]:
         """The audit's weights are exact and its keys are not, so its answers also tell what those cost."""
-        parts, tick = self._parts, partial(self._parts.report, "Finding the decoder's weak layers")
-        model = self._views[EXACT.name], parts.decoder(AUDIT), parts.head(EXACT)
+        conversions, tick = (
+            self._conversions,
+            partial(self._conversions.report, "Finding the decoder's weak layers"),
+        )
+        model = self._views[EXACT.name], conversions.decoder(AUDIT), conversions.head(EXACT)
         keys, states = self._probes.compare_longer(BLOCK, *model, tick)
         return _finite(keys), findings(states)
 
@@ -165,19 +171,23 @@ class Search:
         return _finite(self._agreement(recipes).mean_kl)
 
     def _agreement(self, recipes: Recipes) -> Agreement:
-        parts, tower = self._parts, recipes.get("tower", EXACT)
+        conversions, tower = self._conversions, recipes.get("tower", EXACT)
         key = tower.name, recipes["decoder"].name, recipes["head"].name
         if tower.name not in self._views:
-            self._views[tower.name] = self._probes.encode(parts.tower(tower))
+            self._views[tower.name] = self._probes.encode(conversions.tower(tower))
         if key not in self._agreements:
-            model = self._views[tower.name], parts.decoder(recipes["decoder"]), parts.head(recipes["head"])
-            tick = partial(parts.report, f"Measuring against fp32, pass {len(self._agreements) + 1}")
+            model = (
+                self._views[tower.name],
+                conversions.decoder(recipes["decoder"]),
+                conversions.head(recipes["head"]),
+            )
+            tick = partial(conversions.report, f"Measuring against fp32, pass {len(self._agreements) + 1}")
             self._agreements[key] = self._probes.compare(*model, tick)
         return self._agreements[key]
 
 
-def _uniform(parts: Parts, scheme: str) -> Recipes:
-    return dict.fromkeys(parts.names, Recipe(scheme))
+def _uniform(conversions: Conversions, scheme: str) -> Recipes:
+    return dict.fromkeys(conversions.names, Recipe(scheme))
 
 
 def _beyond(whole: float, known: float) -> float:

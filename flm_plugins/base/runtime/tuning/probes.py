@@ -1,26 +1,25 @@
 """Measuring how far a faster model strays from the fp32 one, through the engine that serves requests."""
 
 import sys
-from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import cast
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ... import Event, Message, Request
-from ..caches import PrefixCache, ViewCache
+from flm_plugins.base import Event, Message, Request
+
 from ..checkpoint import Floats
-from ..decoder import Decoder
-from ..engine import Engine, Scorer
-from ..head import Head
-from ..memory import Arrays, Memory
-from ..planner import Planner
-from ..prompt import Prompt
+from ..engine.caches import PrefixCache, ViewCache
+from ..engine.decoder import Decoder, Head
+from ..engine.prompt import Planner, Prompt
+from ..engine.sequence import Sequence as EngineSequence
+from ..engine.snapshot import Arrays
+from ..engine.state import DecoderState
+from ..engine.step import Engine
+from ..engine.vision import Tower, ViewSupply
+from ..graphs.quantisation import tally
 from ..text.sampling import log_total
-from ..tower import Tower
-from ..views import ViewSupply
 
 Tick = Callable[[int, int], None]
 """Told how many probes are done, of how many."""
@@ -58,31 +57,20 @@ class _Probe:
 class _Follower:
     """In place of an `Answer`: gives the reference's greedy tokens, or with no reference yet its own."""
 
-    allowed = None
+    allowed, forced = None, False
 
     def __init__(self, probe: _Probe, stop_ids: Sequence[int]) -> None:
         self._probe, self._stop_ids = probe, stop_ids
         self.logprobs: list[Floats] = []
         self.done = False
 
-    def take(self, logits: Floats) -> tuple[int, list[Event]]:
+    def take(self, logits: Floats | None) -> tuple[int, list[Event]]:
+        assert logits is not None
         self.logprobs.append(_log_softmax(logits))
         count = len(self.logprobs)
         token = int((self._probe.logprobs or self.logprobs)[count - 1].argmax())
         self.done = count == self._probe.max_tokens or token in self._stop_ids
         return token, []
-
-
-class _Tap:
-    """A head that keeps what it is given."""
-
-    def __init__(self, head: Head) -> None:
-        self._head = head
-        self.hidden: list[Floats] = []
-
-    def logits(self, hidden: Floats, also: NDArray[np.intp] | None = None) -> Floats:
-        self.hidden.append(hidden)
-        return self._head.logits(hidden, also)
 
 
 class Probes:
@@ -99,17 +87,18 @@ class Probes:
     def encode(self, tower: Tower | None) -> ViewCache:
         """Every prompt's views, so that the tower need not stay in memory beside the decoder."""
         cache, views = ViewCache(sys.maxsize), [view for probe in self._probes for view in probe.prompt.views]
-        if views:
-            deque(ViewSupply(views, tower, cache).provide(views[-1]), 0)
+        supply = ViewSupply(views, tower, cache)
+        while supply.encode_towards(views):
+            pass
         return cache
 
     def record(self, views: ViewCache, decoder: Decoder, head: Head, tick: Tick) -> Arrays:
-        """Take this model's greedy answers as the reference. Returns the long ones' `state.*`, summed."""
-        tap, states = _Tap(head), []
-        for probe, logprobs, memory in self._answers(views, decoder, tap, self._probes, tick):
-            probe.logprobs, probe.hidden, tap.hidden = logprobs, tap.hidden, []
+        """Take this model's greedy answers as the reference. Returns the long ones' tallies, summed."""
+        states = []
+        for probe, logprobs, hidden, state in self._answers(views, decoder, head, self._probes, tick):
+            probe.logprobs, probe.hidden = logprobs, hidden
             if not probe.yes_or_no:
-                states.append(memory.copy_states())
+                states.append(_tallies(state))
         return {name: np.sum([each[name] for each in states], axis=0) for name in states[0]}
 
     @property
@@ -119,34 +108,45 @@ class Probes:
 
     def compare(self, views: ViewCache, decoder: Decoder, head: Head, tick: Tick) -> Agreement:
         answers = self._answers(views, decoder, head, self._probes, tick)
-        return self._agreement((probe, logprobs) for probe, logprobs, _ in answers)
+        return self._agreement((probe, logprobs) for probe, logprobs, *_ in answers)
 
     def compare_head(self, head: Head) -> Agreement:
         """The head alone, on the reference decoder's outputs."""
         return self._agreement(
-            (probe, [_log_softmax(head.logits(row)) for row in probe.hidden]) for probe in self._probes
+            (probe, [_log_softmax(head.refine(head.estimate(row[None])[0], row)) for row in probe.hidden])
+            for probe in self._probes
         )
 
     def compare_longer(
         self, tokens: int, views: ViewCache, decoder: Decoder, head: Head, tick: Tick
     ) -> tuple[float, Arrays]:
-        """What prompts of over `tokens` add to the mean KL, and the `state.*` after the first of them."""
+        """What prompts of over `tokens` add to the mean KL, and the tallies after the first of them."""
         chosen = [probe for probe in self._probes if len(probe.prompt.ids) > tokens]
         added, states = 0.0, Arrays()
-        for probe, logprobs, memory in self._answers(views, decoder, head, chosen, tick):
+        for probe, logprobs, _, state in self._answers(views, decoder, head, chosen, tick):
             added += self._added_kl(probe, logprobs)
-            states = states or memory.copy_states()
+            states = states or _tallies(state)
         return added, states
 
     def _answers(
-        self, views: ViewCache, decoder: Decoder, head: Scorer, probes: Sequence[_Probe], tick: Tick
-    ) -> Iterator[tuple[_Probe, list[Floats], Memory]]:
+        self, views: ViewCache, decoder: Decoder, head: Head, probes: Sequence[_Probe], tick: Tick
+    ) -> Iterator[tuple[_Probe, list[Floats], list[Floats], DecoderState]]:
+        """Each probe, the log-probabilities and hidden row behind each token, and the state at its end."""
         engine = Engine(None, decoder, head, views, PrefixCache(_SNAPSHOT_BYTES))
         for done, probe in enumerate(probes, 1):
-            follower = _Follower(probe, self._stop_ids)
-            memory = _finish(engine.generate(probe.prompt, follower, probe.max_tokens))
+            follower, hidden = _Follower(probe, self._stop_ids), []
+            sequence = EngineSequence(probe.prompt, follower, probe.max_tokens)
+            while not sequence.done:
+                engine.step([sequence])
+                if sequence.events and isinstance(error := sequence.events[-1], Exception):
+                    raise error
+                assert sequence.state
+                if sequence.tokens:
+                    hidden.append(sequence.state.hidden)
             tick(done, len(probes))
-            yield probe, follower.logprobs, memory
+            assert sequence.state
+            yield probe, follower.logprobs, hidden, sequence.state
+            engine.release(sequence)
 
     def _agreement(self, answers: Iterable[tuple[_Probe, list[Floats]]]) -> Agreement:
         mean_kl, matches, shifts = 0.0, [], []
@@ -167,12 +167,8 @@ class Probes:
         return float(total) / tokens[probe.yes_or_no] / len(tokens)
 
 
-def _finish(steps: Generator[Event, None, Memory]) -> Memory:
-    while True:
-        try:
-            next(steps)
-        except StopIteration as end:
-            return cast(Memory, end.value)
+def _tallies(state: DecoderState) -> Arrays:
+    return {name: sums for name, sums in state.snapshot().states.items() if name.startswith(tally.PREFIX)}
 
 
 def _log_softmax(logits: Floats) -> Floats:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ... import Message, Picture, Request
+from flm_plugins.base import Message, Picture, Request
 
 _FOLDER = Path(__file__).with_name("pictures")
 _FRAME = 398, 224

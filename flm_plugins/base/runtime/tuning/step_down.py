@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ..graphs.audit import Finding
-from ..graphs.recipe import KEYS, Recipe
+from ..graphs.quantisation.audit import Finding
+from ..graphs.quantisation.recipe import KEYS, Recipe
 
 _TIMES = {
     "tower": {"int8": 1.0, "fp32": 3.5},

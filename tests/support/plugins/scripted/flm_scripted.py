@@ -7,6 +7,7 @@ If the last message's text is a JSON object, it is a script:
     tokens   the prompt's length               pause   seconds that each step takes
     prefill  steps before the first token      fail    "plan", "start", "late", "exit" or "refuse"
     tag      a name under which `status()`, and so /health, counts its steps and notes its end
+    memory   MiB that it declares              awaits  a file whose appearing ends its preparation
 
 Any other prompt is answered with a JSON description of the request that the model was given.
 """
@@ -16,6 +17,7 @@ import json
 import os
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from flm_plugins.base import (
@@ -49,6 +51,28 @@ def script_of(request):
     return json.loads(text) if text.startswith('{"') else {"say": [json.dumps(request, default=describe)]}
 
 
+def await_file(name):
+    while not Path(name).exists():
+        time.sleep(0.02)
+    if Path(name).read_text():
+        raise ModelError("/secret/disk is full.")
+
+
+class Counted:
+    """Steps that count as open until they are closed, begun or not."""
+
+    def __init__(self, model, steps):
+        self.model, self.steps = model, steps
+        model.open_plans += 1
+
+    def __next__(self):
+        return next(self.steps)
+
+    def close(self):
+        self.steps.close()
+        self.model.open_plans -= 1
+
+
 class Scripted(Model):
     name = "scripted:all"
     capabilities = Capabilities(
@@ -58,11 +82,13 @@ class Scripted(Model):
     def __init__(self, options):
         super().__init__(options)
         self.jobs = {}
-        self.loads = 0
+        self.loads = self.open_plans = 0
         self.loaded = False
 
     def load(self):
         self.loads += 1
+        if Path(os.environ.get("SCRIPTED_OBSTACLE", "/absent")).exists():
+            raise ModelError("The device is busy.")
         self.loaded = True
 
     def unload(self):
@@ -72,6 +98,7 @@ class Scripted(Model):
         return {
             "jobs": dict(self.jobs),
             "loads": self.loads,
+            "open_plans": self.open_plans,
             "placement": {
                 "tower": {"kind": self.options.device.replace("auto", "cpu"), "provider": "Script"}
             },
@@ -85,7 +112,12 @@ class Scripted(Model):
         script = script_of(request)
         if script.get("fail") == "plan":
             raise RequestError("The script refuses.", "messages")
-        return Plan(self.generate(request), script.get("tokens", 10 + 73 * len(request.pictures)))
+        return Plan(
+            Counted(self, self.generate(request)),
+            script.get("tokens", 10 + 73 * len(request.pictures)),
+            state_bytes=script.get("memory", 1) << 20,
+            prepare=partial(await_file, script["awaits"]) if "awaits" in script else None,
+        )
 
     def generate(self, request):
         script = script_of(request)

@@ -1,1 +1,0 @@
-"""The marshmallow schemas of requests and replies. `/openapi.json` is generated from them."""

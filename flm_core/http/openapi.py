@@ -1,0 +1,100 @@
+"""`/openapi.json`, generated from the routes and their marshmallow schemas."""
+
+import re
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+from apispec import APISpec
+from apispec.ext.marshmallow import MarshmallowPlugin
+from flask import Blueprint, Response, current_app, jsonify
+from marshmallow import Schema
+from marshmallow.validate import Range
+
+from . import fields, replies
+from .guards import OPEN_ENDPOINTS
+
+blueprint = Blueprint("openapi", __name__)
+
+View = TypeVar("View", bound=Callable[..., Any])
+Content = type[Schema] | dict[str, Any]
+
+BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+TEXT = {"text/plain": {"schema": {"type": "string"}}}
+_EVENTS = {"text/event-stream": {"schema": {"description": "`chat.completion.chunk` events, then `[DONE]`."}}}
+
+_operations: dict[Callable[..., Any], Callable[[], dict[str, Any]]] = {}
+
+
+def documented(
+    reply: Content,
+    *,
+    body: Content | None = None,
+    query: type[Schema] | None = None,
+    streams: bool = False,
+    unready: Content | None = None,
+) -> Callable[[View], View]:
+    """Put a view in the document, with its docstring as the summary."""
+
+    def operation() -> dict[str, Any]:
+        responses = {
+            "200": {"description": "Success", "content": _content(reply) | (_EVENTS if streams else {})},
+            "default": {"description": "Failure", "content": _content(replies.Error)},
+        }
+        if unready:
+            responses["503"] = {"description": "Not ready", "content": _content(unready)}
+        described: dict[str, Any] = {"responses": responses, "parameters": []}
+        if body:
+            described["requestBody"] = {"required": True, "content": _content(body)}
+        if query:
+            # A list is one parameter with commas, as in shape=1,2,2,3.
+            described["parameters"] += [
+                {"in": "query", "name": name, "required": field.required, "explode": False, "schema": field}
+                for name, field in query().fields.items()
+            ]
+        return described
+
+    def register(view: View) -> View:
+        _operations[view] = operation
+        return view
+
+    return register
+
+
+def _content(content: Content) -> dict[str, Any]:
+    return content if isinstance(content, dict) else {"application/json": {"schema": content}}
+
+
+def _what_apispec_misses(converter: Any, field: Any, ret: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(field, fields.Either):
+        ret.pop("type", None)
+        return {"anyOf": [*map(converter.field2property, field.options), {"type": "null"}]}
+    if any(isinstance(bounds, Range) and not bounds.min_inclusive for bounds in field.validators):
+        return {"exclusiveMinimum": ret.pop("minimum")}
+    return {}
+
+
+@blueprint.get("/openapi.json")
+def document() -> Response:
+    plugin = MarshmallowPlugin()
+    spec = APISpec("flm-frames", version("flm-frames"), "3.1.0", [plugin], security=[{}, {"key": []}])
+    assert plugin.converter
+    plugin.converter.add_attribute_function(_what_apispec_misses)  # type: ignore[no-untyped-call]
+    spec.components.security_scheme("key", {"type": "http", "scheme": "bearer"})
+    for rule in current_app.url_map.iter_rules():
+        view = current_app.view_functions[rule.endpoint]
+        if view not in _operations:
+            continue
+        operation = _operations[view]()
+        operation["summary"] = view.__doc__
+        for parameter in operation["parameters"]:
+            parameter["schema"].allow_none = False
+            parameter["schema"] = plugin.converter.field2property(parameter["schema"])
+        operation["parameters"] += [
+            {"in": "path", "name": name, "schema": {"type": "string"}} for name in rule.arguments
+        ]
+        if rule.endpoint in OPEN_ENDPOINTS:
+            operation["security"] = []
+        method = "post" if "requestBody" in operation else "get"
+        spec.path(re.sub(r"<\w+:(\w+)>", r"{\1}", rule.rule), operations={method: operation})
+    return jsonify(spec.to_dict())

@@ -1,0 +1,1 @@
+"""The routes that ask no question of a model."""

@@ -1,0 +1,56 @@
+"""`POST /v1/frames`: pixels that are encoded now and asked about later."""
+
+import re
+from typing import Any
+
+from flask import Blueprint, Response, jsonify, request
+
+from flm_core.media import split_frames
+from flm_plugins.base import RequestError
+
+from .. import exchange, fields, replies
+from ..body import read_body
+from ..openapi import BINARY, documented
+from ..pictures import Shaped, new_budget
+
+blueprint = Blueprint("frames", __name__)
+
+
+class FramesQuery(Shaped):
+    model = fields.text(256)
+
+    def parse(self, data: dict[str, str]) -> Any:
+        def number(text: str) -> int | str:
+            return int(text) if re.fullmatch(" *[0-9]{1,18} *", text) else text
+
+        query: dict[str, Any] = dict(data)
+        if "shape" in query:
+            query["shape"] = [number(text) for text in query["shape"].split(",")]
+        if "max_slice_nums" in query:
+            query["max_slice_nums"] = number(query["max_slice_nums"])
+        return super().parse(query)
+
+
+_query_schema = FramesQuery()
+
+
+@blueprint.post("/v1/frames")
+@documented(replies.FrameIds, body=BINARY, query=FramesQuery)
+def push() -> Response:
+    """Keep and encode raw RGB frames, and return ids that a `frames` part can name."""
+    this = exchange.current()
+    query = _query_schema.parse(request.args.to_dict())
+    model = this.service.choose_model(query.get("model"), {"raw_frames": ("model", "raw frames")})
+    shape = tuple(query["shape"])
+    size = new_budget(this.service.settings).charge_raw(shape)
+    if request.content_length not in (None, size):
+        raise RequestError(f"Expected {size} bytes for shape {list(shape)}, found {request.content_length}.")
+    hold = this.admit()
+    pictures = split_frames(read_body(hold), shape, query["max_slice_nums"])
+    for index, picture in enumerate(pictures):
+        picture.origin = f"frame {index}"
+    ids, job = this.service.push(model, pictures, this.caller())
+    for _ in this.follow(job, len(pictures)):
+        pass
+    done = job.usage.prompt
+    return jsonify(ids=ids, views_encoded=done.views_encoded, views_cached=done.views_cached)

@@ -1,0 +1,1 @@
+"""From planned work to events. It knows neither HTTP nor any protocol."""

@@ -1,0 +1,189 @@
+"""One request's work, as it passes between its HTTP thread and the model's."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from queue import Empty, SimpleQueue
+
+from flm_plugins.base import Batchable, Event, Finish, Model, Plan, Progress, Request, Token, ToolCall
+
+from ..errors import ApiError
+from .events import CallEvent, Delta, Reading, Usage
+from .policy import Task
+from .stops import StopFilter
+
+log = logging.getLogger(__name__)
+
+PATIENCE = 0.2
+"""Seconds that an HTTP thread waits before it looks at its connection again."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """A question to a model, in no protocol's terms."""
+
+    model: Model
+    request: Request
+    n: int = 1
+    stops: Sequence[str] = ()
+
+    def plans(self) -> list[Plan]:
+        """One for each choice, or `RequestError`."""
+        sampling, plans = self.request.sampling, []
+        try:
+            for index in range(self.n):
+                seeded = sampling if sampling.seed is None else replace(sampling, seed=sampling.seed + index)
+                plans.append(self.model.plan(replace(self.request, sampling=seeded)))
+        except BaseException:
+            close(*plans)
+            raise
+        return plans
+
+
+@dataclass(frozen=True)
+class Caller:
+    id: str
+    alias: str | None = None
+    """The client's own name for its request. Either name can cancel it."""
+    hung_up: Callable[[], bool] = lambda: False
+    """Any thread may ask."""
+
+
+class Job:
+    """The model's thread writes it. The HTTP thread reads its `events`."""
+
+    def __init__(
+        self,
+        model: Model,
+        plans: Sequence[Plan],
+        caller: Caller,
+        max_tokens: int = 0,
+        stops: Sequence[str] = (),
+    ) -> None:
+        self.model, self.caller = model, caller
+        self.usage = Usage(Progress(plans[0].prompt_tokens, cached=0, processed=0))
+        self.unfinished = [
+            Generation(self, index, plan, max_tokens, stops) for index, plan in enumerate(plans)
+        ]
+        self.cancelled = False
+        self.failure: ApiError | None = None
+        self.finished = threading.Event()
+        self._events: SimpleQueue[CallEvent] = SimpleQueue()
+        self.emit = self._events.put
+
+    def finish(self) -> None:
+        self.emit(self.usage)
+        self.finished.set()
+
+    def events(self, *, live: bool) -> Iterator[CallEvent | None]:
+        """Yield the events, and None after each silence of `PATIENCE`. A failure takes the place of `Usage`.
+
+        Unless `live`, they all come at the end, which spares the model a thread switch for each token.
+        """
+        while not live and not self.finished.wait(PATIENCE):
+            yield None
+        event = None
+        while not isinstance(event, Usage):
+            try:
+                event = self._events.get(timeout=PATIENCE)
+            except Empty:
+                event = None
+            if isinstance(event, Usage) and self.failure:
+                # A copy: a traceback on the job's own would be a cycle, and keep the pictures in memory.
+                raise ApiError(*self.failure.args)
+            yield event
+
+
+class Generation(Task):
+    """One choice. To its model's events it adds stop strings, the token limit and the counts."""
+
+    model: Model
+
+    def __init__(self, job: Job, index: int, plan: Plan, max_tokens: int, stops: Sequence[str]) -> None:
+        unread = plan.prompt_tokens - plan.cached_tokens
+        super().__init__(
+            model=job.model,
+            request=job,
+            state_bytes=plan.state_bytes,
+            unread=unread,
+            prepared=not plan.prepare,
+        )
+        self.job, self.index, self.plan = job, index, plan
+        self.finish_reason: str | None = None
+        self._begun = self._called = self._closed = False
+        self._tokens_left = max_tokens
+        self._exhausted = Finish("stop" if max_tokens else "length")
+        self._stops = StopFilter(stops)
+        self.resize()
+
+    def resize(self) -> None:
+        """Ask again what it will take, now that caches or models have changed."""
+        if isinstance(steps := self.plan.steps, Batchable) and not self._begun:
+            self.unread = self.plan.prompt_tokens - steps.cached_tokens()
+            self.state_bytes = steps.state_bytes() or self.plan.state_bytes
+
+    def take_step(self) -> None:
+        """Pass on what a `Batchable` has just produced, or else the next event."""
+        self._begun, steps = True, self.plan.steps
+        count = 1
+        if isinstance(steps, Batchable):
+            count, self.batches = len(steps.events) + steps.done, steps.batches()
+        for taken in range(count):
+            event = next(steps, self._exhausted)
+            if not taken:  # A step's tokens come at one moment.
+                self.job.usage.last_step = time.perf_counter()
+            self._accept(event)
+            if self.finish_reason:
+                break
+
+    def finish(self, reason: str) -> None:
+        self.finish_reason = "tool_calls" if self._called and reason == "stop" else reason
+        held = "" if reason == "cancel" else self._stops.held
+        self.job.emit(Delta(self.index, held, finish_reason=self.finish_reason))
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            close(self.plan)
+
+    def _accept(self, event: Event) -> None:
+        usage = self.job.usage
+        match Token(event) if isinstance(event, str) else event:
+            case Token() if not self._tokens_left:
+                self.finish("length")
+            case Token() as token:
+                self._accept_token(token)
+            case Progress() as progress:
+                self.unread = progress.total - progress.processed
+                if self.index == 0:
+                    usage.prompt = progress
+                    self.job.emit(Reading(progress, usage.last_step - usage.began))
+            case ToolCall() as call:
+                self._called = True
+                self.job.emit(Delta(self.index, tool_call=call))
+            case Finish() as finish:
+                self.finish(finish.reason)
+            case _:
+                raise TypeError(f"{self.model.name} yielded {type(event).__name__}, which is not an event")
+
+    def _accept_token(self, token: Token) -> None:
+        usage = self.job.usage
+        self.reading, self._tokens_left = False, self._tokens_left - 1
+        usage.last_token, usage.first_token = usage.last_step, usage.first_token or usage.last_step
+        usage.completion_tokens += 1
+        usage.reasoning_tokens += token.reasoning
+        content, reasoning = ("", token.text) if token.reasoning else (self._stops.feed(token.text), "")
+        self.job.emit(Delta(self.index, content, reasoning, token.logprob))
+        if self._stops.stopped:
+            self.finish("stop")
+
+
+def close(*plans: Plan) -> None:
+    """Close those whose steps can be. A plugin that fails here has nothing left to spoil."""
+    for plan in plans:
+        try:
+            getattr(plan.steps, "close", lambda: None)()
+        except (Exception, SystemExit):
+            log.exception("Could not close a request's steps")

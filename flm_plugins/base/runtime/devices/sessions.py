@@ -1,0 +1,27 @@
+"""Opening a graph on the CPU."""
+
+from pathlib import Path
+from typing import TypeAlias
+
+import onnxruntime as ort
+
+Session: TypeAlias = ort.InferenceSession
+
+
+def common_options(threads: int) -> ort.SessionOptions:
+    """What a session wants on any device."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    # A plan for each shape of input would be kept for ever.
+    options.enable_mem_pattern = False
+    return options
+
+
+def open_session(path: Path, threads: int) -> Session:
+    options = common_options(threads)
+    # The graphs are written as they should run; looking for rewrites would only delay the start.
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # Threads spin between the nodes of a run, and sleep between runs: sessions take turns on the same cores.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return Session(path, options, providers=["CPUExecutionProvider"])

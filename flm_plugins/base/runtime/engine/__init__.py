@@ -1,0 +1,1 @@
+"""Running a model: a request becomes a `Prompt` and a `Sequence`, which `step.Engine` advances."""

@@ -1,0 +1,99 @@
+"""What requests leave for later ones. The model's thread writes; other threads only look."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Hashable, Sequence
+
+from cachetools import LRUCache
+
+from ..checkpoint import Floats
+from .snapshot import Arrays, Segment, Snapshot
+from .state import DecoderState
+
+_OVERHEAD = 512
+"""Roughly what Python spends on holding an array. It matters when a model is tiny."""
+
+
+class ViewCache:
+    """Embeddings, by the view's key."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.hits = self.misses = 0
+        self._entries: LRUCache[Hashable, Floats] = LRUCache(limit, _array_bytes)
+
+    @property
+    def bytes(self) -> int:
+        return int(self._entries.currsize)
+
+    def get(self, key: Hashable) -> Floats | None:
+        found = self._entries.get(key)
+        self.hits += found is not None
+        return found
+
+    def put(self, key: Hashable, embeddings: Floats) -> None:
+        self.misses += 1
+        if _array_bytes(embeddings) <= self.limit:
+            self._entries[key] = embeddings
+
+
+class PrefixCache:
+    """Snapshots, by the key of the chunk they follow. The least recently used goes first."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.bytes = self.hits = self.misses = 0
+        self._entries: OrderedDict[bytes, Snapshot] = OrderedDict()
+        self._holders: Counter[Segment] = Counter()
+
+    def chunks_held(self, keys: Sequence[bytes]) -> int:
+        """How many of a prompt's chunks its longest snapshot covers."""
+        return next((count for count in range(len(keys), 0, -1) if keys[count - 1] in self._entries), 0)
+
+    def resume(self, keys: Sequence[bytes], wanted: Sequence[bytes]) -> tuple[int, Snapshot | None]:
+        """`chunks_held`, and that snapshot. It counts as used, and after it the `wanted` ones, in order."""
+        count = self.chunks_held(keys)
+        self.hits += count > 0
+        self.misses += count == 0
+        self._touch([*keys[count - 1 : count], *wanted])
+        return count, self._entries[keys[count - 1]] if count else None
+
+    def save(self, key: bytes, state: DecoderState, wanted: Sequence[bytes] = ()) -> None:
+        """The `wanted` snapshots count as used after it, in order, so that it goes before they do."""
+        if key in self._entries or not self.limit:
+            return
+        snapshot = state.snapshot()
+        if _own_bytes(snapshot) + sum(_bytes(segment.arrays) for segment in snapshot.segments) > self.limit:
+            return  # It would push out everything else, and then itself.
+        self._entries[key] = snapshot
+        self._account(snapshot, +1)
+        self._touch(wanted)
+        while self.bytes > self.limit:
+            self._account(self._entries.popitem(last=False)[1], -1)
+
+    def _touch(self, keys: Sequence[bytes]) -> None:
+        for key in keys:
+            if key in self._entries:
+                self._entries.move_to_end(key)
+
+    def _account(self, snapshot: Snapshot, change: int) -> None:
+        """A segment is counted once, however many snapshots hold it."""
+        self.bytes += change * _own_bytes(snapshot)
+        for segment in snapshot.segments:
+            was_held = segment in self._holders
+            self._holders[segment] += change
+            if not self._holders[segment]:
+                del self._holders[segment]
+            if was_held != (segment in self._holders):
+                self.bytes += change * _bytes(segment.arrays)
+
+
+def _own_bytes(snapshot: Snapshot) -> int:
+    return _bytes(snapshot.states) + _array_bytes(snapshot.hidden)
+
+
+def _array_bytes(array: Floats) -> int:
+    return array.nbytes + _OVERHEAD
+
+
+def _bytes(arrays: Arrays) -> int:
+    return sum(map(_array_bytes, arrays.values()))

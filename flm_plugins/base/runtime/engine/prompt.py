@@ -1,0 +1,184 @@
+"""A request as tokens, positions and views, cut into the chunks that are prefilled one at a time.
+
+Attention's rounding depends on how a prompt is chunked. So a cut depends only on the tokens before it,
+and an answer is the same whether or not an earlier request left a snapshot at one.
+"""
+
+import hashlib
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from flm_plugins.base import Picture, Request, RequestError
+
+from ..architecture import Architecture, Layout, Markup, Positions, Vision, text_positions
+from ..checkpoint import Checkpoint
+from ..text import ChatFormat
+from ..text.grammar import callable_tools
+
+LONGEST_CHUNK = 256
+SHORTEST_PREAMBLE = 8
+"""Less text than this before the first picture is just a turn's header, and not worth a pass of its own."""
+SHORTEST_SYSTEM_PROMPT = 32
+"""A shorter one is read again sooner than a pass and a snapshot of its own would pay."""
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """One pass through the tower: a whole picture, or a slice of it."""
+
+    picture: Picture
+    index: int
+    sliced: bool
+    start: int
+    stop: int
+    """With `start`, its placeholders in the prompt."""
+
+    @property
+    def key(self) -> tuple[bytes, int, int]:
+        return self.picture.digest, self.picture.max_slices if self.sliced else 1, self.index
+
+
+@dataclass(frozen=True)
+class Chunk:
+    start: int
+    stop: int
+    views: list[View]
+    """Those with a placeholder in it."""
+
+
+@dataclass
+class Prompt:
+    ids: list[int]
+    positions: Positions
+    views: list[View]
+    chunks: list[Chunk]
+    snapshot_at: list[int]
+    """The cuts at which another request is likely to resume. The one most worth keeping comes last."""
+
+    def tokens_in(self, chunks: int) -> int:
+        """In that many chunks from the start."""
+        return self.chunks[chunks - 1].stop if chunks else 0
+
+    @cached_property
+    def answer_position(self) -> int:
+        """Of the answer's first token. Pictures take fewer positions than tokens."""
+        return int(self.positions.max()) + 1
+
+    @cached_property
+    def snapshot_keys(self) -> list[bytes]:
+        keys = {chunk.stop: key for chunk, key in zip(self.chunks, self.keys, strict=True)}
+        return [keys[cut] for cut in self.snapshot_at]
+
+    @cached_property
+    def keys(self) -> list[bytes]:
+        """For each chunk, a hash of everything that the decoder's state after it depends on."""
+        keys = [b""]
+        for chunk in self.chunks:
+            content = self.ids[chunk.start : chunk.stop], [view.key for view in chunk.views]
+            hasher = hashlib.sha256(keys[-1] + repr(content).encode())
+            hasher.update(self.positions[chunk.start : chunk.stop].tobytes())
+            keys.append(hasher.digest())
+        return keys[1:]
+
+
+class Planner:
+    """From a request to a checked prompt, without the weights. Any thread may use it."""
+
+    def __init__(self, checkpoint: Checkpoint, architecture: Architecture, context: int) -> None:
+        self.chat = ChatFormat(checkpoint.folder, architecture.dialect, architecture.decoder.vocabulary)
+        self.context = context
+        self._vision = architecture.vision
+
+    def prompt(self, request: Request) -> Prompt:
+        instructed = bool(callable_tools(request)) or any(m.role == "system" for m in request.messages)
+        prompt = self.assemble(self.chat.encode(request, self.context), instructed=instructed)
+        if len(prompt.ids) >= self.context:
+            raise RequestError(
+                f"The prompt has {len(prompt.ids)} tokens, and must leave room for an answer in a context of "
+                f"{self.context}. Send less text or fewer pictures, or raise --ctx-len if the model allows.",
+                "messages",
+            )
+        return prompt
+
+    def assemble(self, pieces: Sequence[list[int] | Picture], *, instructed: bool = False) -> Prompt:
+        """`instructed` says that the first turn is a system prompt."""
+        chat = self.chat
+        return assemble(pieces, self._vision, chat.markup, chat.assistant_header, chat.stop_ids * instructed)
+
+
+def assemble(
+    pieces: Sequence[list[int] | Picture],
+    vision: Vision | None,
+    markup: Markup,
+    header: Sequence[int],
+    system_ends: Collection[int] = (),
+) -> Prompt:
+    """Join runs of text and pictures.
+
+    `header` is the ids that open an assistant's turn. The first of `system_ends` closes the system prompt.
+    """
+    pictures = [piece for piece in pieces if isinstance(piece, Picture)]
+    layouts = iter(vision.lay_out(pictures, markup) if vision else ())
+    ids: list[int] = []
+    positions = [text_positions(0)]
+    views: list[View] = []
+    spans: list[tuple[int, int]] = []
+    origin = following = 0
+    layout = None
+    for piece in pieces:
+        if isinstance(piece, Picture):
+            assert vision
+            layout, origin = next(layouts), following
+            views += _views(piece, layout, vision.placeholder, len(ids))
+            spans.append((len(ids), len(ids) + len(layout.ids)))
+            ids += layout.ids
+            positions.append(origin + layout.positions)
+        elif piece:
+            ids += piece
+            if vision and layout:
+                positions.append(origin + vision.positions_after(layout, piece))
+            else:
+                positions.append(text_positions(len(piece), following))
+            layout = None
+        following = max(following, int(positions[-1].max(initial=-1)) + 1)
+    cuts, snapshot_at = _cuts(ids, spans, header, system_ends)
+    return Prompt(ids, np.concatenate(positions), views, list(_chunks(cuts, views)), snapshot_at)
+
+
+def _cuts(
+    ids: list[int], pictures: Sequence[tuple[int, int]], header: Sequence[int], system_ends: Collection[int]
+) -> tuple[list[int], list[int]]:
+    """All the cuts, in order, and those of `Prompt.snapshot_at`. `pictures` has their starts and stops."""
+    system = next((index + 1 for index, token in enumerate(ids) if token in system_ends), 0)
+    shared = [system] if system >= SHORTEST_SYSTEM_PROMPT else []
+    if pictures and pictures[0][0] - sum(shared) >= SHORTEST_PREAMBLE:
+        shared.append(pictures[0][0])
+    after_pictures, headers = [stop for _, stop in pictures], _ends(header, ids)
+    # With thinking on, the prompt's last header is not the one that history will hold: keep two.
+    snapshot_at = [cut for cut in (*headers[-2:], *shared, *after_pictures[-1:]) if cut]
+    return sorted({0, *shared, *after_pictures, *headers, len(ids)}), snapshot_at
+
+
+def _views(picture: Picture, layout: Layout, placeholder: int, offset: int) -> list[View]:
+    edges = np.flatnonzero(np.diff(np.equal(layout.ids, placeholder), prepend=False, append=False))
+    spans = (offset + edges.reshape(-1, 2)).tolist()
+    return [View(picture, index, len(spans) > 1, start, stop) for index, (start, stop) in enumerate(spans)]
+
+
+def _ends(pattern: Sequence[int], ids: list[int]) -> list[int]:
+    wanted, size = list(pattern), len(pattern)
+    return [
+        i + size for i, token in enumerate(ids) if size and token == wanted[0] and ids[i : i + size] == wanted
+    ]
+
+
+def _chunks(cuts: Sequence[int], views: list[View]) -> Iterator[Chunk]:
+    starts, stops = np.array([view.start for view in views]), np.array([view.stop for view in views])
+    for first, last in pairwise(cuts):
+        for start in range(first, last, LONGEST_CHUNK):
+            stop = min(start + LONGEST_CHUNK, last)
+            yield Chunk(start, stop, views[stops.searchsorted(start, "right") : starts.searchsorted(stop)])

@@ -1,0 +1,1 @@
+"""The eight-bit schemes, and the graphs that measure what they lose."""

@@ -1,0 +1,169 @@
+"""Preparing a model. It ends in one stored `RunPlan`, which says how the model runs on this machine."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import onnxruntime
+
+from flm_plugins.base import Check, ModelError, Options
+
+from ..devices.accelerator import Accelerator
+from ..devices.cpu import cpu_features
+from ..devices.padded_tower import PaddedTower
+from ..devices.providers import CPU
+from ..devices.targets import Candidates, candidate_devices
+from ..engine.decoder import Decoder, Head
+from ..engine.prompt import Planner
+from ..engine.vision import Tower
+from ..graphs.quantisation.rounding import saturates
+from ..storage.conversions import Conversions
+from ..storage.folders import cached_json, delete
+from . import precision
+from .choice import BOUND, Choice, Recipes
+from .invariance import is_batch_invariant
+from .trial import Trial, raise_if_the_hosts, run_trial
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    choice: Choice
+    """For what stays on the CPU."""
+    batching: bool
+    """Whether sequences may share a pass."""
+    trials: dict[str, Trial] = field(default_factory=dict)
+    """Of each accelerator that was a candidate."""
+    device: str | None = None
+    """The one that is used."""
+
+
+class Setup:
+    """A plan with everything that it needs on disk, and its parts on a device opened."""
+
+    def __init__(self, conversions: Conversions, plan: RunPlan, candidates: Candidates) -> None:
+        self.conversions, self.plan = conversions, plan
+        target = next((target for target in candidates.targets if str(target) == plan.device), None)
+        self.accelerator = Accelerator(conversions, target) if target else None
+        self._moved: Recipes = self.accelerator.recipes if self.accelerator else {}
+        self.device_tower: PaddedTower | None = None
+        self._device_decoder: Decoder | None = None
+        for part in plan.choice.recipes.keys() - self._moved.keys():
+            conversions.convert(part, plan.choice.recipes[part])
+
+    def open_device(self) -> None:
+        """Drivers change, so this raises unless the device still computes what it did in its trial."""
+        if (accelerator := self.accelerator) and self.plan.device:
+            if accelerator.target.emulated:
+                log.warning("Running on %s, which is software on the CPU, for tests", accelerator.target)
+            self.device_tower, self._device_decoder = accelerator.tower(), accelerator.decoder()
+            self.plan.trials[self.plan.device].spot_check(self.device_tower, self._device_decoder)
+
+    def open(self) -> tuple[Tower | None, Decoder, Head]:
+        conversions, recipes = self.conversions, self.plan.choice.recipes
+        tower = self.device_tower or (conversions.tower(recipes["tower"]) if "tower" in recipes else None)
+        decoder = self._device_decoder or conversions.decoder(recipes["decoder"])
+        return tower, decoder, conversions.head(recipes["head"])
+
+    def precision(self) -> dict[str, object]:
+        choice, device = self.plan.choice, self.plan.device
+        agreement = self.plan.trials[device].agreement if device else choice.agreement
+        return replace(choice, recipes=choice.recipes | self._moved, agreement=agreement).facts()
+
+    def device(self) -> dict[str, object]:
+        """What was measured of accelerators, if there are any."""
+        trials = dict(self.plan.trials)
+        facts = trials.pop(self.plan.device).facts() if self.plan.device else {}
+        reasons = [
+            f"{name}: {trial.objection or f'only {trial.speedup:.2g} times as fast as the CPU'}"
+            for name, trial in trials.items()
+        ]
+        return facts | {"passed_over": "; ".join(reasons)} if reasons else facts
+
+    def placement(self) -> dict[str, dict[str, object]]:
+        """A session on the CPU has no other provider, so it needs no count."""
+        placed = self.accelerator.placement if self.accelerator else {}
+        return {part: placed.get(part, {"kind": "cpu", "provider": CPU}) for part in self.plan.choice.recipes}
+
+    def check(self) -> Check:
+        facts = self.precision() | {"batched": "yes" if self.plan.batching else "no"} | self.device()
+        for part, where in self.accelerator.placement.items() if self.accelerator else ():
+            facts[f"{part}_placement"] = ", ".join(f"{key} {value}" for key, value in where.items())
+        passed = self.accelerator is not None or self.plan.choice.within_bound
+        return Check(passed, {key: str(value) for key, value in facts.items()})
+
+
+def prepare(
+    conversions: Conversions, planner: Callable[[], Planner], options: Options, *, again: bool = False
+) -> Setup:
+    """Convert, measure and compile whatever the stored plan lacks. `again` measures everything anew."""
+    candidates = candidate_devices(options)
+    conversions.sweep()
+
+    def for_the_cpu() -> RunPlan:
+        choice = precision.choose(conversions, planner, options.precision, measure=again)
+        for part, recipe in choice.recipes.items():
+            conversions.convert(part, recipe)
+        return RunPlan(choice, is_batch_invariant(conversions, choice.recipes))
+
+    plan = cached_json(_path(conversions, "cpu", options.precision), RunPlan, for_the_cpu, again=again)
+    if options.precision != "fp32":
+        precision.calibrate(conversions, planner)
+    if again:
+        delete(path.parent for path in conversions.folder.glob("plan-devices-*/plan.json"))
+    if not candidates.targets:
+        return Setup(conversions, plan, candidates)
+
+    keys = [target.key() for target in candidates.targets]
+    path = _path(conversions, "devices", options.precision, plan.choice.recipes, keys, candidates.required)
+
+    def stored(*, again: bool) -> Setup:
+        found = cached_json(
+            path, RunPlan, lambda: select_device(conversions, planner, plan, candidates), again=again
+        )
+        return Setup(conversions, found, candidates)
+
+    setup = stored(again=False)
+    try:
+        setup.open_device()
+    except Exception as error:  # ONNX Runtime's errors have no closer base class.
+        raise_if_the_hosts(error)
+        device = setup.plan.device
+        assert setup.accelerator and device
+        log.warning("Measuring %s again: its driver may have changed. %s", device, error)
+        setup.accelerator.forget_compiled()
+        setup = stored(again=True)
+        if setup.plan.trials[device].seconds is None:  # It may only be busy, so the next start asks again.
+            delete([path.parent])
+        setup.open_device()
+    return setup
+
+
+def select_device(
+    conversions: Conversions, planner: Callable[[], Planner], cpu: RunPlan, candidates: Candidates
+) -> RunPlan:
+    """The required device, or `ModelError`; else the fastest that passes its trial, or the CPU."""
+    best, to_beat, trials = cpu, 0.0 if candidates.required else 1.0, {}
+    for target in candidates.targets:
+        accelerator = Accelerator(conversions, target)
+        trial = trials[str(target)] = run_trial(accelerator, planner(), cpu.choice)
+        if trial.objection:
+            explained = f"Cannot use {target}: {trial.objection}. {trial.detail}".rstrip()
+            if candidates.required:
+                raise ModelError(explained)
+            if trial.detail:
+                log.warning("%s\n`flm check` tries it again.", explained)
+        elif trial.speedup > to_beat:
+            batching = cpu.batching and "decoder" not in accelerator.recipes
+            best, to_beat = RunPlan(cpu.choice, batching, device=str(target)), trial.speedup
+    return replace(best, trials=trials)
+
+
+def _path(conversions: Conversions, kind: str, *wanted: object) -> Path:
+    """Changes with whatever a measurement on this machine depends on."""
+    facts = cpu_features(), saturates(), onnxruntime.__version__, BOUND, *wanted
+    key = hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
+    return conversions.folder / f"plan-{kind}-{key}" / "plan.json"

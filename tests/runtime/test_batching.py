@@ -1,0 +1,210 @@
+"""In `int8`, an answer is the same bit for bit whatever it is batched with, and whatever was guessed."""
+
+import json
+import random
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from flm_core.scheduling.events import Delta
+from flm_core.scheduling.job import Call, Caller, Job
+from flm_core.scheduling.pool import Pool
+from flm_core.scheduling.scheduler import Scheduler
+from flm_plugins.base import Message, Request, RequestError, Sampling
+from flm_plugins.base.runtime.engine import step
+from flm_plugins.base.runtime.engine.decoder import Head
+from flm_plugins.base.runtime.engine.drafter import Drafter
+from flm_plugins.base.runtime.text import Answer
+from tests.oracle.cases import picture, user
+from tests.oracle.compare import NO_CACHES, load_model, tokens_of
+from tests.text.schemas import REVIEW
+from tools.random_checkpoint import write_small
+
+A, B = picture(0), picture(1)
+NUMBERS = " ".join(map(str, range(200)))
+SYSTEM = Message("system", (NUMBERS[:200],))
+EXACT = {"top_logprobs": 2, "max_tokens": 24}
+GREEDY, SEEDED = Sampling(temperature=0, ignore_eos=True), Sampling(temperature=1, seed=3, ignore_eos=True)
+REQUESTS = [
+    Request((user("Hi"),), sampling=GREEDY, **EXACT),
+    Request((user(A, B, "Who?"),), sampling=SEEDED, **EXACT),
+    Request((user(A, B, "Where?"),), sampling=GREEDY, **EXACT),
+    Request((user(NUMBERS[:240]),), sampling=GREEDY, **EXACT),  # Its answer completes a block.
+    Request((user(NUMBERS),), sampling=SEEDED, **EXACT),
+    Request((SYSTEM, user(A, "What?")), sampling=SEEDED, **EXACT),
+    Request((SYSTEM, user("Review.")), 90, Sampling(temperature=1, seed=1), json_schema=REVIEW),
+    Request((user(NUMBERS[:225]),), 60, Sampling(temperature=0), json_schema=REVIEW),
+    Request((user("Loop."),), 40, replace(GREEDY, logit_bias={50: 100})),
+]
+SIZES = {"default": {}, "tiny": {"view_cache_bytes": 80_000, "prefix_cache_bytes": 700_000}, "off": NO_CACHES}
+
+
+@pytest.fixture(scope="module")
+def load(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("batching")
+    small = write_small(folder / "small")
+    return lambda precision="int8", **options: load_model(small, folder, precision, **options)
+
+
+@pytest.fixture(scope="module")
+def alone(load):
+    """Each answer from an engine that feeds one token at a time."""
+    model = load(**NO_CACHES)
+    instance = model.instance()
+    instance.engine = step.Engine(*instance.prepare().open(), step.ViewCache(0), step.PrefixCache(0))
+
+    @cache
+    def answer(index, choice=0):
+        request = REQUESTS[index]
+        seed = None if request.sampling.seed is None else request.sampling.seed + choice
+        return tokens_of(model.generate(replace(request, sampling=replace(request.sampling, seed=seed))))
+
+    return answer
+
+
+def counts(model):
+    return model.status()["decoding"]
+
+
+def together(model, requests):
+    batch = [model.generate(request) for request in requests]
+    while running := [steps for steps in batch if not steps.done]:
+        running[0].step(running)
+    return batch
+
+
+@pytest.mark.parametrize("threads", [1, 2, 16])
+def test_a_batch_shares_its_passes_and_changes_no_bit(load, alone, threads):
+    model = load(threads=threads)
+    assert [tokens_of(steps) for steps in together(model, REQUESTS)] == list(map(alone, range(len(REQUESTS))))
+    assert counts(model)["passes"] < counts(model)["tokens"] / 3
+
+
+@pytest.mark.parametrize("accuracy", [0, 0.7, 1])
+def test_guesses_change_no_bit(load, alone, monkeypatch, accuracy):
+    model, rng, truths = load(), random.Random(0), {}
+    for request in REQUESTS:
+        sequence = (steps := model.generate(request))._sequence
+        list(steps)
+        truths[len(sequence.prompt.ids)] = sequence.tokens
+    rows = step.Engine._rows
+
+    def guessing(engine, sequence, *given):
+        truth = truths[len(sequence.prompt.ids)][len(sequence.tokens) :]
+        guesses = [token if rng.random() < accuracy else 7 for token in truth]
+        sequence.drafter.draft = lambda most, _: guesses[:most]
+        return rows(engine, sequence, *given)
+
+    monkeypatch.setattr(step.Engine, "_rows", guessing)
+    before = counts(model)
+    assert [tokens_of(steps) for steps in together(model, REQUESTS)] == list(map(alone, range(len(REQUESTS))))
+    right, wrong = (counts(model)[key] - before[key] for key in ("guessed", "guessed_wrongly"))
+    assert (right > 50, wrong > 50) == (accuracy > 0, accuracy < 1)
+
+
+def test_forced_tokens_take_no_pass_and_logprobs_change_none_of_them(load):
+    model, request = load(), replace(REQUESTS[6], max_tokens=400)
+    texts = [token.text for token in tokens_of(model.generate(request))]
+    assert list(json.loads("".join(texts))) == REVIEW["required"]
+    assert counts(model)["forced"] > 40 and counts(model)["passes"] < len(texts) - 30
+    scored = tokens_of(model.generate(replace(request, top_logprobs=0)))
+    assert [token.text for token in scored] == texts and all(token.logprob for token in scored)
+
+
+def test_a_repeating_answer_takes_several_tokens_a_pass(load):
+    model = load()
+    assert len(tokens_of(model.generate(REQUESTS[8]))) == 40
+    assert counts(model)["passes"] < 20
+
+
+def test_guessing_stops_where_it_does_not_pay():
+    rng, drafted = random.Random(0), 0
+    drafter = Drafter(rng.choices(range(5), k=3000))  # Every few tokens have been seen, and tell nothing.
+    for _ in range(1000):
+        drafted += len(drafter.draft(7, step._worthwhile(1)))
+        drafter.append(rng.randrange(5))
+    assert drafted < 50
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.integers(0, 250_000), min_size=1, max_size=20, unique=True))
+def test_a_loop_is_drafted_exactly(loop):
+    text, drafter = loop * 60, Drafter([1])
+    for token in text[:50]:
+        drafter.append(token)
+    assert drafter.draft(3, 0.38) == text[50:53]
+
+
+def test_a_fault_in_one_answer_ends_that_one_alone(load, alone, monkeypatch):
+    take = Answer.take
+
+    def failing(answer, logits):
+        if answer._request is REQUESTS[1] and answer._tokens_left < 20:
+            raise RequestError("It broke.")
+        return take(answer, logits)
+
+    monkeypatch.setattr(Answer, "take", failing)
+    first, second, third = together(load(), REQUESTS[:3])
+    assert (tokens_of(first), tokens_of(third)) == (alone(0), alone(2))
+    with pytest.raises(RequestError, match="It broke"):
+        list(second)
+
+
+def test_fp32_is_not_batched(load):
+    model = load("fp32")
+    expected = [tokens_of(model.generate(request)) for request in REQUESTS[:2]]
+    assert [tokens_of(steps) for steps in together(model, REQUESTS[:2])] == expected
+    assert not counts(model)["batched"]
+
+
+def test_kernels_that_round_a_batch_differently_are_not_batched(tmp_path, monkeypatch):
+    estimate = Head.estimate
+    monkeypatch.setattr(
+        Head, "estimate", lambda head, x: estimate(head, x) * np.float32(1 + 1e-6 * (len(x) > 4))
+    )
+    assert not counts(load_model(write_small(tmp_path / "small"), tmp_path, "int8"))["batched"]
+
+
+# (request, choices, the step at which it arrives, steps until it is cancelled)
+calls = st.tuples(
+    st.integers(0, len(REQUESTS) - 1), st.integers(1, 3), st.integers(0, 40), st.none() | st.integers(0, 30)
+)
+
+
+@pytest.mark.parametrize("size", SIZES)
+@settings(max_examples=6, derandomize=True, deadline=None, database=None)
+@given(st.lists(calls, min_size=4, max_size=10), st.sampled_from([4 << 20, 1 << 30]))
+def test_any_mix_of_arrivals_and_cancellations(load, alone, size, mix, memory):
+    """Through the scheduler. A job that never ends counts the steps, and submits and cancels the others."""
+    model, jobs, steps = load(**SIZES[size]), {}, iter(range(10**9))
+    scheduler = Scheduler(Pool(1), 100, memory)
+
+    def tick():
+        now = next(steps)
+        for number, (index, n, arrives, patience) in enumerate(mix):
+            if now == arrives:
+                call = Call(model, REQUESTS[index], n)
+                jobs[number] = Job(model, call.plans(), Caller(""), call.request.max_tokens)
+                scheduler.submit(jobs[number])
+            if patience is not None and now == arrives + patience:
+                scheduler.cancel(jobs[number])
+        return now > 70
+
+    clock = replace(model.warm([]), steps=iter(lambda: "", None))
+    scheduler.submit(ticking := Job(model, [clock], Caller("", hung_up=tick), 10**9))
+    assert ticking.finished.wait(60)
+    for number, (index, n, _, patience) in enumerate(mix):
+        deltas = [event for event in jobs[number].events(live=False) if isinstance(event, Delta)]
+        for choice in range(n):
+            *pieces, last = (delta for delta in deltas if delta.choice == choice)
+            expected = [(token.text, token.logprob) for token in alone(index, choice)]
+            if last.finish_reason == "cancel" and patience is not None:
+                expected = expected[: len(pieces)]
+            assert [(piece.content, piece.logprob) for piece in pieces] == expected
+    assert scheduler.close(timeout=10)
+    engine = model.instance().engine
+    assert not engine._reading.members and not engine._answering.members
