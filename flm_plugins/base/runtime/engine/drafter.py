@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
-_PRIORS = (0.0, 0.0, 0.4, 0.55, 0.7, 0.7, 0.8, 0.85, 0.9)
-"""How often what followed a match of each length follows it again, in SmolVLM's answers."""
+_PRIORS = (0.0, 0.0, 0.35, 0.45, 0.55, 0.65, 0.75, 0.8, 0.9)
+"""How often what followed a match of each length follows it again: roughly, in SmolVLM's answers."""
 _LONGEST = len(_PRIORS) - 1
-_LEARNING_RATE = 0.15
+_MEMORY = 0.9
+"""The weight that earlier predictions keep when one more is judged."""
 
 
 class Drafter:
@@ -13,13 +14,16 @@ class Drafter:
 
     def __init__(self, prompt_ids: Iterable[int]) -> None:
         self._text = "".join(map(chr, prompt_ids))  # A character for each token: strings search quickly.
-        self._accuracy = list(_PRIORS)
+        self._right = self._expected = 2.0
+        """Recent predictions that came true, and how many the priors said would."""
         self._matched = self._source = 0
         """The last `_matched` tokens also stand just before the index `_source`."""
 
     def append(self, token: int) -> None:
         right = self._matched > 0 and self._text[self._source] == chr(token)
-        self._accuracy[self._matched] += _LEARNING_RATE * (right - self._accuracy[self._matched])
+        if self._matched:
+            self._right = _MEMORY * self._right + right
+            self._expected = _MEMORY * self._expected + _PRIORS[self._matched]
         self._text += chr(token)
         if right:
             self._matched, self._source = min(self._matched + 1, _LONGEST), self._source + 1
@@ -35,7 +39,8 @@ class Drafter:
         tokens: list[int] = []
         chance, period = 1.0, len(self._text) - self._source
         while self._matched and len(tokens) < most:
-            chance *= self._accuracy[min(self._matched + len(tokens), _LONGEST)]
+            prior = _PRIORS[min(self._matched + len(tokens), _LONGEST)]
+            chance *= min(prior * self._right / self._expected, 0.95)
             if chance <= worthwhile:
                 break
             tokens.append(ord(self._text[self._source + len(tokens) % period]))

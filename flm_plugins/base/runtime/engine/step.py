@@ -45,7 +45,8 @@ class Engine:
         self.batching = batching
         self._tower, self._decoder, self._head = tower, decoder, head
         self._views, self._prefixes = views, prefixes
-        self._reading, self._answering = (Batch(decoder), Batch(decoder)) if batching else (None, None)
+        self._reading = Batch(decoder) if batching else None
+        self._answering = Batch(decoder) if batching else None
         self._counts = Counter(dict.fromkeys(("passes", "tokens", "forced", "guessed", "guessed_wrongly"), 0))
 
     def step(self, sequences: list[Sequence]) -> None:
