@@ -1,4 +1,4 @@
-"""The `flm` command. Each subcommand lives in the module of its name, and is imported only when needed."""
+"""The `flm` command. A subcommand is imported only when it is needed."""
 
 import importlib
 from typing import Any
@@ -9,20 +9,12 @@ from flm_plugins.base import ModelError, RequestError
 
 from ..registry import DuplicateModel, UnknownModel
 
-COMMANDS = (
-    "serve",
-    "ask",
-    "watch",
-    "run",
-    "pull",
-    "list",
-    "check",
-    "remove",
-    "devices",
-    "bench",
-    "port",
-    "version",
-)
+COMMANDS = {
+    **{name: name for name in ("serve", "ask", "watch", "run", "bench")},
+    **dict.fromkeys(("pull", "list", "check", "remove", "devices"), "models"),
+    **dict.fromkeys(("port", "version"), "serve"),
+}
+"""The module of each."""
 
 
 class _LazyGroup(click.Group):
@@ -32,7 +24,7 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = importlib.import_module(f"{__name__}.{cmd_name}")
+        module = importlib.import_module(f"{__name__}.{COMMANDS[cmd_name]}")
         commands = (value for value in vars(module).values() if isinstance(value, click.Command))
         return next(command for command in commands if command.name == cmd_name)
 

@@ -1,13 +1,16 @@
-"""`flm serve`"""
+"""`flm serve`, and the commands that describe it."""
 
+import json
 import socket
 import sys
+from importlib import metadata
 from typing import Any
 
 import click
 
 from ..registry import DuplicateModel, Registry, UnknownModel
 from ..settings import FLAGS, Settings, model_argument, options
+from .flags import json_flag
 
 
 @click.command()
@@ -43,3 +46,19 @@ def serve(waitress: bool, **flags: Any) -> None:
             "Stop what is using it, or choose another --port or --host."
         ) from None
     (server.run_waitress if waitress else server.run_gunicorn)(settings)
+
+
+@click.command("port")
+@json_flag
+@options("port")
+def show_port(as_json: bool, port: int) -> None:
+    """Print the port that `flm serve` would listen on."""
+    click.echo(json.dumps({"port": port}) if as_json else f"Server Port: {port}")  # FastFlowLM's two forms
+
+
+@click.command()
+@json_flag
+def version(as_json: bool) -> None:
+    """Print the version."""
+    number = metadata.version("flm-frames")
+    click.echo(json.dumps({"version": number}) if as_json else f"flm-frames {number}")

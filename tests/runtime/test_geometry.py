@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from flm_plugins.base.runtime.engine.prompt import LONGEST_CHUNK, assemble
 from flm_plugins.base.runtime.graphs.layers.siglip import patch_order
-from flm_plugins.base.runtime.graphs.quantisation.rotations import hadamard, random_rotation
+from flm_plugins.base.runtime.graphs.quantisation.rounding import hadamard, random_rotation
 
 seeded = settings(derandomize=True, deadline=None, max_examples=50)
 HEADER = [1, 2]

@@ -62,7 +62,7 @@ def test_a_start_rebuilds_what_is_damaged(store, pattern, harm):
 
 
 def test_a_check_finds_a_changed_bit_in_a_large_file(store, monkeypatch):
-    monkeypatch.setattr("flm_plugins.base.runtime.storage.manifest._SMALL", 0)
+    monkeypatch.setattr("flm_plugins.base.runtime.storage.folders._SMALL", 0)
     (path,) = store.rglob("decoder-*/graph.weights")
     sound = path.read_bytes()
     flip_a_bit(path)

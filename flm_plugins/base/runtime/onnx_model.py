@@ -50,7 +50,7 @@ class OnnxModel(Model):
     def installed(self) -> bool:
         if not self._folder.is_dir():
             return False
-        from .storage.manifest import damaged
+        from .storage.folders import damaged
 
         return not (self._download and damaged(self._folder))
 
@@ -81,7 +81,7 @@ class OnnxModel(Model):
             self._home.rmdir()
 
     def check(self, report: Report) -> Check:
-        from .storage.manifest import damaged
+        from .storage.folders import damaged
 
         if self._download and not self._folder.is_dir():
             return Check(False)

@@ -16,7 +16,7 @@ from ..architecture import Positions
 from ..checkpoint import Floats
 from ..graphs.layers.packing import Packing
 from ..graphs.quantisation.attention import BLOCK, WINDOW_STEP, attention_feeds, key_rotation, quantise_block
-from ..graphs.quantisation.rotations import rotate
+from ..graphs.quantisation.rounding import rotate
 from .decoder import Decoder
 from .snapshot import Arrays, Segment, Snapshot
 from .state import DecoderState, PlainState

@@ -26,8 +26,7 @@ from ..graphs.quantisation.quantised_tower import QuantisedTower
 from ..graphs.quantisation.recipe import KEYS, Recipe
 from ..graphs.quantisation.rounding import saturates
 from ..graphs.static import OPSETS, Static
-from .folders import adopt, building, delete, delete_unless_locked, locked
-from .manifest import damaged
+from .folders import adopt, building, damaged, delete, delete_unless_locked, locked
 
 FORMAT = 10
 """Raise it when the graphs or the way to choose them change: what was converted before is then rebuilt."""

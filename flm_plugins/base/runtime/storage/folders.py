@@ -1,5 +1,6 @@
-"""Folders that are whole or absent, whatever interrupts the processes that build them."""
+"""Folders that are whole or absent, whatever interrupts their builders. A manifest reveals later damage."""
 
+import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -12,9 +13,38 @@ from filelock import BaseFileLock, FileLock
 
 from flm_plugins.base import ModelError
 
-from .manifest import damaged, write_manifest
-
 T = TypeVar("T")
+
+MANIFEST = "manifest.json"
+_SMALL = 1 << 20
+"""Files up to this size are hashed at every look. Hashing the weights would add seconds to a start."""
+
+
+def write_manifest(folder: Path) -> None:
+    """Subfolders are left out: libraries keep their own bookkeeping there."""
+    files = [path for path in folder.iterdir() if path.is_file() and path.name != MANIFEST]
+    listed = {path.name: (path.stat().st_size, sha256(path)) for path in files}
+    (folder / MANIFEST).write_bytes(msgspec.json.encode(listed))
+
+
+def damaged(folder: Path, *, thorough: bool = False) -> list[str]:
+    """The files that are missing or have changed. Unless `thorough`, a large one is judged by its size."""
+    try:
+        listed = msgspec.json.decode((folder / MANIFEST).read_bytes(), type=dict[str, tuple[int, str]])
+    except (OSError, ValueError, msgspec.DecodeError):
+        return [MANIFEST]
+    return [name for name, facts in listed.items() if not _matches(folder / name, *facts, thorough=thorough)]
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _matches(path: Path, size: int, digest: str, *, thorough: bool) -> bool:
+    if not path.is_file() or path.stat().st_size != size:
+        return False
+    return (size > _SMALL and not thorough) or sha256(path) == digest
 
 
 @contextmanager

@@ -11,8 +11,7 @@ from flm_plugins.base import ModelError, Report
 
 from ..checkpoint import WEIGHTS
 from ..source import Source
-from .folders import building
-from .manifest import sha256
+from .folders import building, sha256
 
 _REMEDY = (
     "Check the network, set HF_TOKEN or HF_ENDPOINT if the hub needs them, and try again; "

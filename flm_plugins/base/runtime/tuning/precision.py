@@ -14,10 +14,9 @@ from ..engine.decoder import Decoder
 from ..engine.prompt import Planner
 from ..engine.snapshot import Opening
 from ..engine.state import PlainState
-from ..graphs.quantisation import tally
 from ..graphs.quantisation.attention import BLOCK
 from ..graphs.quantisation.audit import Finding, findings
-from ..graphs.quantisation.calibration import summarise
+from ..graphs.quantisation.calibration import TALLY, summarise
 from ..graphs.quantisation.recipe import KEYS, Recipe
 from ..storage.conversions import AUDIT, EXACT, OBSERVED, Conversions
 from .choice import BOUND, Choice, Recipes
@@ -82,7 +81,7 @@ def _opening(exact: Decoder, token: int) -> Opening:
     state = PlainState(exact, 1)
     state.feed(exact.embed([token]), text_positions(1))
     snapshot = state.snapshot()
-    states = {name: array for name, array in snapshot.states.items() if not name.startswith(tally.PREFIX)}
+    states = {name: array for name, array in snapshot.states.items() if not name.startswith(TALLY)}
     return Opening(token, replace(snapshot, states=states))
 
 

@@ -18,7 +18,7 @@ from ..engine.snapshot import Arrays
 from ..engine.state import DecoderState
 from ..engine.step import Engine
 from ..engine.vision import Tower, ViewSupply
-from ..graphs.quantisation import tally
+from ..graphs.quantisation.calibration import TALLY
 from ..text.sampling import log_total
 
 Tick = Callable[[int, int], None]
@@ -168,7 +168,7 @@ class Probes:
 
 
 def _tallies(state: DecoderState) -> Arrays:
-    return {name: sums for name, sums in state.snapshot().states.items() if name.startswith(tally.PREFIX)}
+    return {name: sums for name, sums in state.snapshot().states.items() if name.startswith(TALLY)}
 
 
 def _log_softmax(logits: Floats) -> Floats:

@@ -19,8 +19,15 @@ from ...checkpoint import Floats
 from ..graph import Graph, Value
 from ..layers.packing import SEQUENCES, Packing
 from ..scheme import Qkv
-from .rotations import hadamard
-from .rounding import UNSIGNED_ZERO, round_probabilities, round_rows, round_weights, row_scales, zeros_like
+from .rounding import (
+    UNSIGNED_ZERO,
+    hadamard,
+    round_probabilities,
+    round_rows,
+    round_weights,
+    row_scales,
+    zeros_like,
+)
 
 BLOCK = 256
 WINDOW_STEP = 32

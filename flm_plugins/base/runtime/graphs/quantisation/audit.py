@@ -13,10 +13,10 @@ from flm_plugins.base.runtime.checkpoint import Floats
 from ..graph import Value
 from ..scheme import Qkv
 from ..weights import Dense
+from .calibration import tallies, tally
 from .quantised import Quantised
 from .quantised_tower import QuantisedTower
 from .recipe import LADDER, site_of
-from .tally import tallies, tally
 
 _TINY = np.float32(1e-20)
 

@@ -1,16 +1,36 @@
 """What each site is fed on real requests, and how its product makes use of knowing it."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import count
 
 import numpy as np
 
 from flm_plugins.base.runtime.checkpoint import Floats
 
-from ..graph import Value
+from ..graph import Graph, Value
 from ..scheme import Scheme, unit
 from ..weights import Dense, Norm
 from .recipe import site_of
-from .tally import tallies, tally
+
+TALLY = "state.tally."
+"""Sums that a graph keeps about its sites are `state.*` inputs, so they carry from run to run."""
+
+
+def tally(g: Graph, site: str, amount: Value, shape: tuple[int, int]) -> None:
+    names = (f"{TALLY}{number}.{site}" for number in count())
+    name = next(name for name in names if not g.has_input(name))
+    g.output(f"{name}.next", g.op("Add", g.input(name, shape), amount))
+
+
+def tallies(states: Mapping[str, Floats]) -> dict[str, list[Floats]]:
+    """By site, in the graph's order."""
+    found = defaultdict(list)
+    for name, sums in states.items():
+        if name.startswith(TALLY):
+            found[name.removeprefix(TALLY).partition(".")[2]].append(sums)
+    return found
+
 
 Calibration = dict[str, Floats]
 """By site, (2, inputs): each channel's mean and variance. After a norm, that is before its gain."""

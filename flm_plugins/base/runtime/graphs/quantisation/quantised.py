@@ -13,11 +13,18 @@ from ..graph import Graph, Value
 from ..scheme import Qkv, Scheme
 from ..weights import Dense, Norm
 from .attention import quantised_attention
-from .blockwise import blockwise_product
 from .calibration import Calibration, balance
 from .recipe import KEYS, Recipe, site_of
-from .rotations import hadamard, rotate
-from .rounding import UNSIGNED_ZERO, round_rows, round_weights, row_scales, zeros_like
+from .rounding import (
+    UNSIGNED_ZERO,
+    blockwise_product,
+    hadamard,
+    rotate,
+    round_rows,
+    round_weights,
+    row_scales,
+    zeros_like,
+)
 
 
 class Quantised(Scheme):

@@ -15,11 +15,12 @@ from ..weights import Dense, Norm, pad
 from .calibration import balance
 from .quantised import Quantised
 from .recipe import attention_site
-from .rotations import random_rotation, rotate
 from .rounding import (
     UNSIGNED_ZERO,
     Zero,
+    random_rotation,
     right_zero,
+    rotate,
     round_probabilities,
     round_rows,
     wide_scales,
