@@ -28,7 +28,7 @@ def test_no_pair_of_weights_can_saturate(weight):
 
 ON_THE_PROCESSOR = """
 import json, pathlib, sys
-from flm_plugins.base.runtime.graphs.rounding import saturates
+from flm_plugins.base.runtime.graphs.quantisation.rounding import saturates
 from tests.devices.stand_in import loaded, name_colours
 
 model = loaded(pathlib.Path(sys.argv[1]))
