@@ -1,13 +1,14 @@
 """Prometheus metrics."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from .scheduling.events import Usage
 from .scheduling.pool import status_of
+from .scheduling.stream import Usage
 from .service import Service
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320)
@@ -19,26 +20,16 @@ class Metrics(Collector):
         self.registry = registry = CollectorRegistry()
         registry.register(self)
         ProcessCollector(registry=registry)
-        self.requests = Counter("flm_requests", "Requests answered.", ["route", "status"], registry=registry)
-        self.request_seconds = Histogram(
-            "flm_request_seconds",
-            "From the headers to the end.",
-            ["route"],
-            buckets=_SECONDS,
-            registry=registry,
+        counter = partial(Counter, registry=registry)
+        seconds = partial(Histogram, buckets=_SECONDS, registry=registry)
+        self.requests = counter("flm_requests", "Requests answered.", ["route", "status"])
+        self.request_seconds = seconds("flm_request_seconds", "From the headers to the end.", ["route"])
+        self.pictures = counter("flm_pictures", "Frames and pictures received.", ["model"])
+        self._first_token = seconds(
+            "flm_first_token_seconds", "From the headers to the first token.", ["model"]
         )
-        self.pictures = Counter("flm_pictures", "Frames and pictures received.", ["model"], registry=registry)
-        self._first_token = Histogram(
-            "flm_first_token_seconds",
-            "From the headers to the first token, with the upload and the queue.",
-            ["model"],
-            buckets=_SECONDS,
-            registry=registry,
-        )
-        self._tokens = Counter(
-            "flm_tokens", "Tokens; prompt includes cached.", ["model", "kind"], registry=registry
-        )
-        self._views = Counter("flm_views", "Views of pictures.", ["model", "kind"], registry=registry)
+        self._tokens = counter("flm_tokens", "Tokens; prompt includes cached.", ["model", "kind"])
+        self._views = counter("flm_views", "Views of pictures.", ["model", "kind"])
 
     def count_usage(self, model: str, usage: Usage, arrived: float, *, tokens: bool) -> None:
         prompt = usage.prompt

@@ -3,9 +3,8 @@
 import logging
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 
 from flm_plugins.base import Model, ModelError, Picture, Plan, RequestError
 
@@ -146,11 +145,11 @@ class Service:
         pause = 1
         while not self._closing.wait(pause):
             if not self.ready and self.state_of(model) == "installed":
-                self._load(model, prepare=partial(model.prepare, lambda *_: None))
+                self._load(model)
             pause = 1 if self.ready else min(2 * pause, LONGEST_PAUSE)
 
-    def _load(self, model: Model, prepare: Callable[[], None] | None = None) -> Job:
-        job = Job(model, [Plan(iter(()), state_bytes=0, prepare=prepare)], Caller("load"))
+    def _load(self, model: Model) -> Job:
+        job = Job(model, [Plan(iter(()), state_bytes=0)], Caller("load"))
         with suppress(ApiError):  # The server is stopping.
             self.scheduler.submit(job, bounded=False)
         job.finished.wait()

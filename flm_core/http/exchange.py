@@ -15,8 +15,8 @@ from werkzeug.exceptions import HTTPException
 from ..errors import HUNG_UP, ApiError, explain
 from ..metrics import Metrics
 from ..scheduling.admission import Hold
-from ..scheduling.events import CallEvent
 from ..scheduling.job import Call, Caller, Job
+from ..scheduling.stream import CallEvent
 from ..service import Service
 from .sockets import Connection
 

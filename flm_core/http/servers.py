@@ -1,6 +1,7 @@
 """The HTTP servers: gunicorn, and waitress where gunicorn does not run."""
 
 import os
+import signal
 import sys
 from typing import Any
 
@@ -14,12 +15,15 @@ from .sockets import Listener
 
 
 def gunicorn_config(settings: Settings) -> dict[str, Any]:
-    def drop_slow_clients(worker: Any) -> None:
+    def set_up(worker: Any) -> None:
         for listener in worker.sockets:
             listener.sock = Listener(listener.sock, settings.upload_timeout)
+        # gunicorn's own handler takes its thread pool's lock, which the interrupted code may hold.
+        for number in (signal.SIGINT, signal.SIGQUIT):
+            signal.signal(number, lambda *_: _stop(worker.wsgi, at_once=True))
 
     def stop_work(_arbiter: Any, worker: Any) -> None:
-        # After SIGTERM the answers have finished by now. After Ctrl-C nobody should wait for them.
+        # After SIGTERM the answers have finished by now.
         if worker.booted and worker.pid == os.getpid():
             _stop(worker.wsgi)
 
@@ -35,7 +39,7 @@ def gunicorn_config(settings: Settings) -> dict[str, Any]:
         "control_socket_disable": True,  # It has one path for all of a user's servers.
         "forwarder_headers": "",
         "proc_name": "flm",
-        "post_worker_init": drop_slow_clients,
+        "post_worker_init": set_up,
         "worker_exit": stop_work,
     }
 
@@ -72,8 +76,11 @@ def run_waitress(settings: Settings) -> None:
     _stop(app)
 
 
-def _stop(app: Flask) -> None:
-    if not service_of(app).close():
+def _stop(app: Flask, *, at_once: bool = False) -> None:
+    if at_once:  # A terminal's Ctrl-C arrives twice: directly, and from gunicorn's master.
+        for number in (signal.SIGINT, signal.SIGQUIT):
+            signal.signal(number, signal.SIG_IGN)
+    if not service_of(app).close() or at_once:
         # Python would wait for a download's threads. The store is safe against an exit at any moment.
         if sys.stderr.isatty():
             print("\x1b[?25h", file=sys.stderr)  # A progress bar has hidden the cursor.

@@ -10,9 +10,9 @@ from queue import Empty, SimpleQueue
 from flm_plugins.base import Batchable, Event, Finish, Model, Plan, Progress, Request, Token, ToolCall
 
 from ..errors import ApiError
-from .events import CallEvent, Delta, Reading, Usage
 from .policy import Task
 from .stops import StopFilter
+from .stream import CallEvent, Delta, Reading, Usage
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ class Job:
         self.unfinished = [
             Generation(self, index, plan, max_tokens, stops) for index, plan in enumerate(plans)
         ]
-        self.cancelled = False
+        self.cancelled = self.sent_to_prepare = False
         self.failure: ApiError | None = None
         self.finished = threading.Event()
         self._events: SimpleQueue[CallEvent] = SimpleQueue()
@@ -103,33 +103,30 @@ class Generation(Task):
 
     def __init__(self, job: Job, index: int, plan: Plan, max_tokens: int, stops: Sequence[str]) -> None:
         unread = plan.prompt_tokens - plan.cached_tokens
-        super().__init__(
-            model=job.model,
-            request=job,
-            state_bytes=plan.state_bytes,
-            unread=unread,
-            prepared=not plan.prepare,
-        )
+        super().__init__(model=job.model, request=job, state_bytes=plan.state_bytes, unread=unread)
         self.job, self.index, self.plan = job, index, plan
         self.finish_reason: str | None = None
         self._begun = self._called = self._closed = False
         self._tokens_left = max_tokens
         self._exhausted = Finish("stop" if max_tokens else "length")
         self._stops = StopFilter(stops)
-        self.resize()
+        self.estimate()
 
-    def resize(self) -> None:
-        """Ask again what it will take, now that caches or models have changed."""
+    def estimate(self) -> None:
+        """Ask what it will take, which changes with the caches and the loaded models until it has begun."""
         if isinstance(steps := self.plan.steps, Batchable) and not self._begun:
-            self.unread = self.plan.prompt_tokens - steps.cached_tokens()
-            self.state_bytes = steps.state_bytes() or self.plan.state_bytes
+            try:
+                if estimate := steps.estimate():
+                    self.unread, self.state_bytes = self.plan.prompt_tokens - estimate[0], estimate[1]
+            except (Exception, SystemExit):
+                log.exception("id=%s %s could not estimate its work", self.job.caller.id, self.model.name)
 
-    def take_step(self) -> None:
+    def pass_on_events(self) -> None:
         """Pass on what a `Batchable` has just produced, or else the next event."""
         self._begun, steps = True, self.plan.steps
         count = 1
         if isinstance(steps, Batchable):
-            count, self.batches = len(steps.events) + steps.done, steps.batches()
+            count, self.can_batch = len(steps.events) + steps.done, steps.can_batch()
         for taken in range(count):
             event = next(steps, self._exhausted)
             if not taken:  # A step's tokens come at one moment.
@@ -181,7 +178,7 @@ class Generation(Task):
 
 
 def close(*plans: Plan) -> None:
-    """Close those whose steps can be. A plugin that fails here has nothing left to spoil."""
+    """Close each plan's steps, if they have a `close`. A failure is only logged: the request is over."""
     for plan in plans:
         try:
             getattr(plan.steps, "close", lambda: None)()

@@ -8,6 +8,8 @@ from typing import Generic, TypeVar
 MAX_RUNNING = 32
 """However little memory they take: a step grows longer with each, and each request has an HTTP thread."""
 SHORT_TOKENS = 512
+RESERVE = 1 / 4
+"""Of the memory and the places: kept for short prompts that would otherwise wait behind long answers."""
 
 
 class Lane(Enum):
@@ -32,7 +34,7 @@ class Task:
     """Prompt tokens that are neither cached nor read."""
     prepared: bool = True
     reading: bool = True
-    batches: bool = False
+    can_batch: bool = False
 
 
 T = TypeVar("T", bound=Task)
@@ -47,6 +49,7 @@ class Policy(Generic[T]):
         """Both in order of arrival."""
         self._long: T | None = None
         """The latest task to start with a long prompt."""
+        self._in_reserve: set[T] = set()
         self._last_steps: dict[T, int] = {}
         self._steps = 0
         # Start-time fair queueing: a lane's tag grows with the time that it uses, and the least goes next.
@@ -56,20 +59,34 @@ class Policy(Generic[T]):
     def remove(self, task: T) -> None:
         (self.running if task in self.running else self.waiting).remove(task)
         self._last_steps.pop(task, None)
+        self._in_reserve.discard(task)
         if task is self._long:
             self._long = None
 
+    def put_back(self, task: T) -> None:
+        """A task that has started, and cannot step after all, waits again at the head of the queue."""
+        self.remove(task)
+        self.waiting.insert(0, task)
+
     def admit(self) -> None:
         """Start what may start. One long prompt is read at a time."""
+        blocked = False  # Once a task waits for room, only the reserve lets others pass, or it might starve.
         for task in tuple(self.waiting):
             long = task.unread > SHORT_TOKENS
             if not task.prepared or (long and self._long and self._long.reading):
                 continue
-            siblings = [other for other in self.running if other.request == task.request]
-            if siblings and not (self._fits(task) and _bytes(task, *siblings) <= self._memory / 2):
-                continue  # Further choices take only spare room, and leave half for other requests.
-            if self.running and not self._fits(task):
-                break  # Nothing may pass it, or the room that it waits for might never come.
+            if len({other.model for other in (task, *self.running)}) > self._models:
+                break
+            ordinary = [other for other in self.running if other not in self._in_reserve]
+            fits = not blocked and (not ordinary or self._fit([task, *ordinary], 1 - RESERVE))
+            if siblings := [other for other in self.running if other.request == task.request]:
+                if not (fits and self._fit([task, *siblings], 1 / 2)):
+                    continue  # Further choices take only spare room.
+            elif not fits:
+                if long or not self._fit([task, *self._in_reserve], RESERVE):
+                    blocked = True
+                    continue
+                self._in_reserve.add(task)
             self.waiting.remove(task)
             self.running.append(task)
             if long:
@@ -92,11 +109,8 @@ class Policy(Generic[T]):
         if self._lane is Lane.SHORTEST_PROMPT:
             return [min(tasks, key=lambda task: task.unread)]
         first = min(tasks, key=lambda task: self._last_steps.get(task, 0))
-        batch = (
-            [task for task in tasks if task.batches and task.model == first.model]
-            if first.batches
-            else [first]
-        )
+        batchable = [task for task in tasks if task.can_batch and task.model == first.model]
+        batch = batchable if first.can_batch else [first]
         self._steps += 1
         self._last_steps |= dict.fromkeys(batch, self._steps)
         return batch
@@ -105,13 +119,5 @@ class Policy(Generic[T]):
         """Say how long the step took."""
         self._tags[self._lane] += seconds / self._lane.value
 
-    def _fits(self, task: T) -> bool:
-        return (
-            len(self.running) < MAX_RUNNING
-            and _bytes(task, *self.running) <= self._memory
-            and len({other.model for other in (task, *self.running)}) <= self._models
-        )
-
-
-def _bytes(*tasks: Task) -> int:
-    return sum(task.state_bytes for task in tasks)
+    def _fit(self, tasks: list[T], share: float) -> bool:
+        return len(tasks) <= share * MAX_RUNNING and sum(t.state_bytes for t in tasks) <= share * self._memory

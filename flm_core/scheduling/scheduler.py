@@ -3,9 +3,9 @@
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import cast
 
 from flm_plugins.base import Batchable, Model
 
@@ -21,10 +21,8 @@ class Scheduler:
         self._q_len = q_len
         self._changed = threading.Condition()  # Guards the next four, and which of a job's choices remain.
         self._policy: Policy[Generation] = Policy(memory, pool.size)
-        self._preparers: dict[Model, ThreadPoolExecutor] = defaultdict(
-            partial(ThreadPoolExecutor, 1, "prepare")
-        )
-        self._preparing: dict[Job, Future[None]] = {}
+        self._preparers = defaultdict[Model, ThreadPoolExecutor](partial(ThreadPoolExecutor, 1, "prepare"))
+        self._preparing: dict[Job, Future[object]] = {}
         self._closed = False
         self._thread = threading.Thread(target=self._run, name="model", daemon=True)
         self._thread.start()
@@ -37,19 +35,20 @@ class Scheduler:
 
     def submit(self, job: Job, *, bounded: bool = True) -> None:
         with self._changed:
+            work = [choice.plan.prepare for choice in job.unfinished if choice.plan.prepare]
+            for choice in job.unfinished:
+                choice.prepared = not work
             self._policy.waiting += job.unfinished
             self._admit()
-            prepare = job.unfinished[0].plan.prepare
-            places = self._q_len + bool(prepare)  # Even with no queue, a model must get to be prepared.
+            places = self._q_len + bool(work)  # Even with no queue, a model must get to be prepared.
             full = bounded and not self._has_started(job) and self.counts()["waiting"] > places
             if full or self._closed:
                 job.cancelled = True
                 self._end(job)
                 why = f"The queue is full: {self._q_len} requests may wait (--q-len)."
                 raise ApiError(503, "The server is stopping." if self._closed else why)
-            if prepare:
-                self._preparing[job] = self._preparers[job.model].submit(prepare)
-                self._preparing[job].add_done_callback(partial(self._prepared, job))
+            if work:
+                self._prepare(job, lambda: [each() for each in work])
 
     def cancel(self, job: Job) -> None:
         """A waiting job gives up its place at once; a started one before the next step."""
@@ -87,7 +86,15 @@ class Scheduler:
         self._policy.admit()
         self._changed.notify()
 
-    def _prepared(self, job: Job, preparation: Future[None]) -> None:
+    def _prepare(self, job: Job, work: Callable[[], object]) -> None:
+        for choice in job.unfinished:
+            choice.prepared = False
+            if choice in self._policy.running:
+                self._policy.put_back(choice)
+        self._preparing[job] = self._preparers[job.model].submit(work)
+        self._preparing[job].add_done_callback(partial(self._prepared, job))
+
+    def _prepared(self, job: Job, preparation: Future[object]) -> None:
         with self._changed:
             del self._preparing[job]
             if job.unfinished and (error := preparation.exception()):
@@ -102,7 +109,7 @@ class Scheduler:
             pass
 
     def _take_turn(self) -> bool:
-        """A plugin's code runs outside the lock, so that it never holds up `/health` or a new request."""
+        """Steps run outside the lock, so that they never hold up `/health` or a new request."""
         with self._changed:
             self._changed.wait_for(lambda: self._policy.running or self._closed)
             if not (running := tuple(self._policy.running)):
@@ -111,50 +118,52 @@ class Scheduler:
                 job.cancelled = job.cancelled or job.caller.hung_up()
             cancelled = [choice for choice in running if choice.job.cancelled]
             batch = cancelled or self._policy.next_step()
-        began, reading = time.perf_counter(), batch[0].reading
-        loaded = not cancelled and self._step(batch, busy={choice.model for choice in running})
+        began, before = time.perf_counter(), (batch[0].reading, batch[0].model in self._pool.loaded)
+        if not cancelled:
+            self._step(batch, busy={choice.model for choice in running})
         seconds = time.perf_counter() - began
         ended = {choice.job for choice in batch if choice.job.failure or cancelled}
         for choice in running:
             if choice.finish_reason or choice.job in ended:
                 choice.close()
+        if ended or batch[0].finish_reason or before != (batch[0].reading, True):
+            # A prompt that has just been read may be most of another that waits.
+            for choice in (*running, *self._policy.waiting):
+                choice.estimate()
         with self._changed:
             if not cancelled:
                 self._policy.charge(seconds)
             for job in ended:
                 self._end(job)
-            self._retire(*(choice for choice in batch if choice.finish_reason and choice.job not in ended))
-            if loaded or reading != batch[0].reading:
-                self._resize()
+            self._retire(*(choice for choice in self._policy.running if choice.finish_reason))
         return True
 
-    def _step(self, batch: list[Generation], busy: set[Model]) -> bool:
-        """Load the batch's model, and return True; or else advance the batch."""
-        model, steps = batch[0].model, [choice.plan.steps for choice in batch]
+    def _step(self, batch: list[Generation], busy: set[Model]) -> None:
+        """Advance the batch, unless its model must first be prepared or loaded."""
+        job, model, plans = batch[0].job, batch[0].model, [choice.plan.steps for choice in batch]
         try:
+            if model not in self._pool.loaded and not job.sent_to_prepare and not model.prepared():
+                job.sent_to_prepare = True
+                with self._changed:
+                    if not job.cancelled:
+                        self._prepare(job, partial(model.prepare, lambda *_: None))
+                return
             if seconds := self._pool.load(model, busy):
-                batch[0].job.usage.load_seconds = seconds
-                return True
+                job.usage.load_seconds = seconds
+                return
             for usage in (choice.job.usage for choice in batch):
                 usage.began = usage.began or time.perf_counter()
-            if isinstance(steps[0], Batchable):
-                steps[0].step(cast(list[Batchable], steps))
+            if steps := [each for each in plans if isinstance(each, Batchable) and not each.done]:
+                steps[0].step(steps)
         except BaseException as error:  # Even a plugin's sys.exit() must fail its own requests alone.
-            for job in {choice.job for choice in batch}:
-                job.failure = explain(error, job.caller.id)
-            return False
+            for failed in {choice.job for choice in batch}:
+                failed.failure = explain(error, failed.caller.id)
+            return
         for choice in batch:
             try:
-                choice.take_step()
+                choice.pass_on_events()
             except BaseException as error:
                 choice.job.failure = explain(error, choice.job.caller.id)
-        return False
-
-    def _resize(self) -> None:
-        """Start what now can. A prompt that has just been read may be most of another that waits."""
-        for choice in (*self._policy.running, *self._policy.waiting):
-            choice.resize()
-        self._admit()
 
     def _end(self, job: Job) -> None:
         """On the model thread, unless the job has no choice running."""
@@ -173,5 +182,4 @@ class Scheduler:
             choice.job.unfinished.remove(choice)
             if not choice.job.unfinished:
                 choice.job.finish()
-        if choices:
-            self._resize()
+        self._admit()

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Iterator
-from typing import Self
+from typing import Self, cast
 
 from .events import Event
 
@@ -21,23 +21,22 @@ class Batchable(Iterator[Event]):
     @classmethod
     @abstractmethod
     def step(cls, batch: list[Self]) -> None:
-        """Add any number of `events` to each. An answer must not depend on what else is in the batch."""
+        """Add any number of `events` to each; none is `done`. Raising fails them all.
+
+        An answer must not depend on what else is in the batch.
+        """
 
     @property
     @abstractmethod
     def done(self) -> bool:
         """Whether the last event has been added."""
 
-    def batches(self) -> bool:
+    def can_batch(self) -> bool:
         """Whether the loaded model can take more than one just now."""
         return True
 
-    def cached_tokens(self) -> int:
-        """`Plan.cached_tokens`, which the server asks for again while the request waits. On any thread."""
-        return 0
-
-    def state_bytes(self) -> int | None:
-        """`Plan.state_bytes`, where that is known only once the model is loaded. On any thread."""
+    def estimate(self) -> tuple[int, int] | None:
+        """The plan's `cached_tokens` and `state_bytes` as they are now. Any thread asks, until it begins."""
         return None
 
     def close(self) -> None:
@@ -49,7 +48,6 @@ class Batchable(Iterator[Event]):
             if self.done:
                 raise StopIteration
             self.step([self])
-        event = self.events.popleft()
-        if isinstance(event, Exception):
-            raise event
-        return event
+        if isinstance(self.events[0], Exception):
+            raise cast(Exception, self.events.popleft())  # In a variable, it would be in its own traceback.
+        return cast(Event, self.events.popleft())

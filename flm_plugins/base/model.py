@@ -40,7 +40,7 @@ class Plan:
     state_bytes: int = 512 << 20
     """The most memory that it holds once begun. Requests start for as long as theirs fit together."""
     prepare: Callable[[], None] | None = None
-    """Slow work that must come first, such as converting. It gets a thread of its own, and others go on."""
+    """Slow work that must come first, such as converting. A model's run in turn, on a thread apart."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +102,10 @@ class Model(ABC):
     def prepare(self, report: Report, *, force: bool = False) -> None:
         """Download and convert what is missing, or everything if forced; or raise `ModelError`."""
         return
+
+    def prepared(self) -> bool:
+        """If not, the server runs `prepare` on another thread before it calls `load`. Quick."""
+        return True
 
     def load(self) -> None:
         """Bring the weights into memory. It comes before the first step, and downloads nothing."""

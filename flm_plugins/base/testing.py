@@ -21,7 +21,7 @@ import pytest
 from . import hooks
 from .batching import Batchable
 from .events import Event, Finish, Progress, Token
-from .model import Model
+from .model import Model, Plan
 from .options import Options
 from .request import Message, Picture, Request, Sampling, Tool, ToolCall
 
@@ -102,8 +102,8 @@ class ModelContract:
 
     def test_a_batch_changes_no_answer(self, model: Model) -> None:
         requests = [_ask(text, max_tokens=16) for text in ("Count to ten.", "Say a, b, a, b, a, b.", "Hi.")]
-        batch = [steps for r in requests if isinstance(steps := model.plan(r).steps, Batchable)]
-        if batch and batch[0].batches():
+        batch = [steps for r in requests if isinstance(steps := _begin(model.plan(r)), Batchable)]
+        if batch and batch[0].can_batch():
             for steps in batch:
                 while not steps.done and not _tokens(steps.events):
                     steps.step([steps])
@@ -137,7 +137,7 @@ class ModelContract:
             for array in pixels:
                 array.flags.writeable = False  # Requests share pixels.
             pictures = [Picture(array) for array in pixels]
-            list(model.warm(pictures).steps)
+            list(_begin(model.warm(pictures)))
             assert _tokens(_answer(model, _ask(*pictures, "What is this?"))), "the answer has no token"
 
     def test_gives_logprobs_if_declared(self, model: Model) -> None:
@@ -174,9 +174,15 @@ def _ask(*parts: str | Picture, **fields: Any) -> Request:
     )
 
 
+def _begin(plan: Plan) -> Iterator[Event]:
+    if plan.prepare:
+        plan.prepare()
+    return plan.steps
+
+
 def _steps(model: Model, request: Request) -> Iterator[Event]:
     """Step a model as the scheduler does: to `max_tokens` at most, and closing it at the end."""
-    steps, count = model.plan(request).steps, 0
+    steps, count = _begin(model.plan(request)), 0
     try:
         for event in steps:
             yield event

@@ -71,6 +71,7 @@ def test_ctrl_c_does_not_wait_for_answers():
     ):
         wait_for_requests(server, running=1, waiting=0)
         worker = server.worker
+        worker.send_signal(signal.SIGINT)  # A terminal signals both.
         server.process.send_signal(signal.SIGINT)
         assert server.process.wait(20) == 0
         assert not worker.is_running()

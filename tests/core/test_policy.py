@@ -43,7 +43,7 @@ def end(policy, task):
 @pytest.mark.parametrize("batches", [False, True])
 def test_a_short_question_takes_the_very_next_step(policy, steps_before, clips, batches):
     for _ in range(3):
-        answering(policy, batches=batches)
+        answering(policy, can_batch=batches)
     for _ in range(clips):
         add(policy, CLIP)
     for _ in range(steps_before):
@@ -87,18 +87,29 @@ def test_a_prompt_that_turns_out_to_be_cached_passes_the_long_ones(policy):
 
 def test_a_batch_is_one_models_answers_and_the_others_take_turns():
     policy = Policy(memory=1000, models=2)
-    batch = [answering(policy, batches=True) for _ in range(3)]
-    other, *alone = answering(policy, batches=True, model="other"), answering(policy), answering(policy)
+    batch = [answering(policy, can_batch=True) for _ in range(3)]
+    other, *alone = answering(policy, can_batch=True, model="other"), answering(policy), answering(policy)
     assert [step(policy) for _ in range(8)] == [batch, [other], alone[:1], alone[1:]] * 2
 
 
-def test_memory_admits_and_nothing_passes_a_task_that_waits_for_it(policy):
-    small = [add(policy, state_bytes=100) for _ in range(8)]
-    large, later = add(policy, state_bytes=5000), add(policy, state_bytes=1)
-    assert (policy.running, policy.waiting) == (small, [large, later])
+def test_memory_admits_and_only_the_reserve_lets_others_pass_a_task_that_waits(policy):
+    small = [add(policy, state_bytes=100) for _ in range(7)]
+    large, *later = add(policy, state_bytes=5000), *(add(policy, state_bytes=100) for _ in range(3))
+    assert (policy.running, policy.waiting) == (small + later[:2], [large, later[2]])
     for task in small:
         end(policy, task)
-    assert policy.running == [large], "one that is alone runs, however large"
+    assert policy.running == [*later[:2], large], "one that is alone runs, however large"
+
+
+@pytest.mark.parametrize(
+    ("count", "choices", "size"), [(3, 1, 400), (9, 1, 220), (2, 16, 20), (3, 16, 1), (3, 1, 250)]
+)
+def test_long_answers_leave_room_for_a_short_question(policy, count, choices, size):
+    for request in range(count):
+        for _ in range(choices):
+            answering(policy, request=request, state_bytes=size, unread=SHORT_TOKENS + (size == 220))
+    question = add(policy, state_bytes=50)
+    assert step(policy) == [question]
 
 
 def test_a_model_is_not_kept_out_by_later_requests(policy):
@@ -120,7 +131,7 @@ def test_a_model_being_prepared_holds_up_nobody(policy):
 
 
 arrivals = st.tuples(
-    st.sampled_from("ab"), st.integers(0, 3), st.sampled_from([1, 300, 2000]), st.integers(1, 2000)
+    st.sampled_from("ab"), st.integers(0, 3), st.sampled_from([1, 200, 300, 2000]), st.integers(1, 2000)
 )
 
 
@@ -131,7 +142,7 @@ def test_any_mix_keeps_the_bounds_and_ends(happenings, rng):
 
     def advance():
         running = policy.running
-        assert len(running) == 1 or sum(task.state_bytes for task in running) <= 1000
+        assert sum(task.state_bytes for task in running if task.state_bytes < 2000) <= 1000
         assert len(running) <= MAX_RUNNING and len({task.model for task in running}) == 1
         assert sum(task.unread > SHORT_TOKENS for task in running) <= 1
         for task in step(policy, rng.random()):
@@ -146,7 +157,12 @@ def test_any_mix_keeps_the_bounds_and_ends(happenings, rng):
         if arrival:
             model, request, size, unread = arrival
             task = add(
-                policy, unread, model=model, request=(model, request), state_bytes=size, batches=model == "a"
+                policy,
+                unread,
+                model=model,
+                request=(model, request),
+                state_bytes=size,
+                can_batch=model == "a",
             )
             tokens_left[task] = rng.randint(1, 9)
         elif everyone := policy.running + policy.waiting:

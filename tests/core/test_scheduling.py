@@ -76,7 +76,7 @@ def test_a_plugin_that_declares_nothing_has_room_beside_three_long_answers(serve
 
 
 def test_requests_start_while_their_memory_fits(server, begin):
-    first, _, _ = (begin(script(memory=1000, **TALKING), max_tokens=10**6) for _ in range(3))
+    first, _, _ = (begin(script(memory=700, **TALKING), max_tokens=10**6) for _ in range(3))
     wait_for_requests(server, running=2, waiting=1)
     first.close()
     wait_for_requests(server, running=2, waiting=0)
@@ -99,7 +99,7 @@ def test_choices_run_side_by_side_and_the_usage_comes_with_the_last(server):
 def test_preparing_holds_up_nobody_else(server, tmp_path, fails):
     with ThreadPoolExecutor() as pool:
         reply = pool.submit(
-            server.chat, script(say=["ready"], awaits=str(tmp_path / "done")), model="seeing:1"
+            server.chat, script(say=["ready"], awaits=str(tmp_path / "done")), model="seeing:1", n=2
         )
         wait_for_requests(server, running=0, waiting=1)
         assert content_of(server.chat(script(say=["meanwhile"]))) == "meanwhile"

@@ -2,21 +2,24 @@
 
 import json
 import random
+import threading
 from dataclasses import replace
 from functools import cache
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flm_core.scheduling.events import Delta
 from flm_core.scheduling.job import Call, Caller, Job
 from flm_core.scheduling.pool import Pool
 from flm_core.scheduling.scheduler import Scheduler
+from flm_core.scheduling.stream import Delta
 from flm_plugins.base import Message, Request, RequestError, Sampling
-from flm_plugins.base.runtime.engine import step
-from flm_plugins.base.runtime.engine.decoder import Head
+from flm_plugins.base.runtime import instance
+from flm_plugins.base.runtime.engine import batch, step
+from flm_plugins.base.runtime.engine.decoder import Decoder, Head
 from flm_plugins.base.runtime.engine.drafter import Drafter
 from flm_plugins.base.runtime.text import Answer
 from tests.oracle.cases import picture, user
@@ -54,8 +57,8 @@ def load(tmp_path_factory):
 def alone(load):
     """Each answer from an engine that feeds one token at a time."""
     model = load(**NO_CACHES)
-    instance = model.instance()
-    instance.engine = step.Engine(*instance.prepare().open(), step.ViewCache(0), step.PrefixCache(0))
+    opened = model.instance()
+    opened.engine = step.Engine(*opened.prepare().open(), step.ViewCache(0), step.PrefixCache(0))
 
     @cache
     def answer(index, choice=0):
@@ -71,10 +74,10 @@ def counts(model):
 
 
 def together(model, requests):
-    batch = [model.generate(request) for request in requests]
-    while running := [steps for steps in batch if not steps.done]:
+    answers = [model.generate(request) for request in requests]
+    while running := [steps for steps in answers if not steps.done]:
         running[0].step(running)
-    return batch
+    return answers
 
 
 @pytest.mark.parametrize("threads", [1, 2, 16])
@@ -125,7 +128,7 @@ def test_guessing_stops_where_it_does_not_pay():
     rng, drafted = random.Random(0), 0
     drafter = Drafter(rng.choices(range(5), k=3000))  # Every few tokens have been seen, and tell nothing.
     for _ in range(1000):
-        drafted += len(drafter.draft(7, step._worthwhile(1)))
+        drafted += len(drafter.draft(7, step._min_draft_chance(1)))
         drafter.append(rng.randrange(5))
     assert drafted < 50
 
@@ -161,12 +164,85 @@ def test_fp32_is_not_batched(load):
     assert not counts(model)["batched"]
 
 
-def test_kernels_that_round_a_batch_differently_are_not_batched(tmp_path, monkeypatch):
-    estimate = Head.estimate
-    monkeypatch.setattr(
-        Head, "estimate", lambda head, x: estimate(head, x) * np.float32(1 + 1e-6 * (len(x) > 4))
-    )
+@pytest.mark.parametrize(("kind", "method"), [(Head, "estimate"), (Decoder, "run")])
+def test_kernels_that_round_a_batch_differently_are_not_batched(tmp_path, monkeypatch, kind, method):
+    sound = getattr(kind, method)
+
+    def off_by_a_bit(*given):
+        rows = sound(*given)
+        if len(rows) > 4:
+            least = np.abs(rows[0]).argmin()
+            rows[0, least] = np.nextafter(rows[0, least], np.float32(9))
+        return rows
+
+    monkeypatch.setattr(kind, method, off_by_a_bit)
     assert not counts(load_model(write_small(tmp_path / "small"), tmp_path, "int8"))["batched"]
+
+
+def test_running_out_of_memory_spoils_no_later_answer(load, alone, monkeypatch):
+    model = load(**NO_CACHES)
+    with monkeypatch.context() as short, pytest.raises(MemoryError):
+        short.setattr(batch._Table, "_reallocate", fail_for(model.instance().engine._answering._blocks))
+        list(model.generate(REQUESTS[4]))
+    assert [tokens_of(steps) for steps in together(model, REQUESTS[:3])] == list(map(alone, range(3)))
+
+
+def fail_for(chosen, reallocate=batch._Table._reallocate):
+    return lambda table, size: Mock(side_effect=MemoryError)() if table is chosen else reallocate(table, size)
+
+
+def test_a_state_that_is_not_finite_spoils_no_neighbour(load, alone):
+    model = load()
+    spoilt, *others = (model.generate(REQUESTS[index]) for index in (4, 0, 6))
+    while spoilt._sequence.reading:
+        spoilt.step([spoilt])
+    answering = model.instance().engine._answering
+    for array in answering.arrays_of(answering.members[0]).values():
+        array[...] = np.nan
+    for steps in others:
+        while steps._sequence.reading:
+            steps.step([steps])
+    while running := [steps for steps in (spoilt, *others) if not steps.done]:
+        running[0].step(running)
+    assert list(map(tokens_of, others)) == [alone(0), alone(6)]
+
+
+def submit(scheduler, model, request, n=1):
+    scheduler.submit(job := Job(model, Call(model, request, n).plans(), Caller(""), request.max_tokens))
+    return job
+
+
+@pytest.mark.parametrize(("room", "shared"), [(100, True), (1, False)])
+def test_the_scheduler_batches_the_choices_that_fit_its_memory(load, room, shared):
+    model = load()
+    size = model.plan(REQUESTS[1]).state_bytes
+    assert 100_000 < size < model.plan(replace(REQUESTS[1], max_tokens=9999)).state_bytes
+    scheduler = Scheduler(Pool(1), 10, room * size)
+    *_, usage = submit(scheduler, model, REQUESTS[1], n=8).events(live=False)
+    assert usage.completion_tokens == 8 * 24 and (counts(model)["passes"] < 8 * 24 / 3) == shared
+    assert scheduler.close(timeout=10)
+
+
+def test_nothing_is_prepared_on_the_model_thread_even_after_an_eviction(load, monkeypatch):
+    first, second, threads = load(), load("fp32"), []
+    scheduler, prepare = Scheduler(Pool(1), 10, 1 << 30), instance.prepare
+
+    def watched(*given):
+        threads.append(threading.current_thread().name)
+        return prepare(*given)
+
+    monkeypatch.setattr(instance, "prepare", watched)
+    for job in [submit(scheduler, model, REQUESTS[0]) for model in (first, second, first)]:
+        assert job.finished.wait(60) and job.usage.completion_tokens == 24
+    assert threads == ["prepare_0"] and scheduler.close(timeout=10)
+
+
+def test_a_plugin_that_cannot_estimate_still_answers(load, monkeypatch):
+    model, scheduler = load(), Scheduler(Pool(1), 10, 1 << 30)
+    plans = Call(model, REQUESTS[0], 2).plans()
+    monkeypatch.setattr(step.Engine, "estimate", Mock(side_effect=KeyError))
+    scheduler.submit(job := Job(model, plans, Caller(""), 24))
+    assert job.finished.wait(60) and job.usage.completion_tokens == 48 and scheduler.close(timeout=10)
 
 
 # (request, choices, the step at which it arrives, steps until it is cancelled)
@@ -187,9 +263,7 @@ def test_any_mix_of_arrivals_and_cancellations(load, alone, size, mix, memory):
         now = next(steps)
         for number, (index, n, arrives, patience) in enumerate(mix):
             if now == arrives:
-                call = Call(model, REQUESTS[index], n)
-                jobs[number] = Job(model, call.plans(), Caller(""), call.request.max_tokens)
-                scheduler.submit(jobs[number])
+                jobs[number] = submit(scheduler, model, REQUESTS[index], n)
             if patience is not None and now == arrives + patience:
                 scheduler.cancel(jobs[number])
         return now > 70

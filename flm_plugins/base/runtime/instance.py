@@ -17,7 +17,7 @@ from .engine.prompt import Planner, Prompt
 from .engine.sequence import Sequence
 from .engine.step import Engine
 from .storage.conversions import Conversions
-from .tuning.run_plan import Setup, prepare
+from .tuning.run_plan import PreparedModel, prepare
 
 
 class Instance:
@@ -31,7 +31,7 @@ class Instance:
         self.context = min(options.ctx_len, architecture.decoder.max_positions)
         self._planner: Planner | None = None
         self._planner_lock = threading.Lock()
-        self._setup: Setup | None = None
+        self.prepared: PreparedModel | None = None
         self._setup_lock = threading.Lock()  # Held for as long as preparing takes.
         self.engine: Engine | None = None
 
@@ -48,19 +48,19 @@ class Instance:
         """The files have changed, and nothing runs on the old ones."""
         return self.engine is None and not self._checkpoint.is_current()
 
-    def prepare(self, report: Report = lambda *_: None) -> Setup:
+    def prepare(self, report: Report = lambda *_: None) -> PreparedModel:
         with self._setup_lock:
-            self._setup = self._setup or prepare(
+            self.prepared = self.prepared or prepare(
                 self.conversions(report), lambda: self.planner, self._options
             )
-            return self._setup
+            return self.prepared
 
     def check(self, report: Report) -> Check:
         """Verify what is stored, and measure everything again."""
         conversions = self.conversions(report)
         discarded = conversions.discard_damaged()
-        self._setup = prepare(conversions, lambda: self.planner, self._options, again=True)
-        check = self._setup.check()
+        self.prepared = prepare(conversions, lambda: self.planner, self._options, again=True)
+        check = self.prepared.check()
         mended = {"damaged": f"{', '.join(discarded)}; now mended"} if discarded else {}
         return Check(check.passed, {**check.facts, **mended})
 
@@ -69,11 +69,11 @@ class Instance:
         with ThreadPoolExecutor(1) as reader:
             planner = reader.submit(lambda: self.planner)  # While the sessions open.
             try:
-                setup = self.prepare()
-                engine = Engine(*setup.open(), *caches, batching=setup.plan.batching)
+                prepared = self.prepare()
+                engine = Engine(*prepared.open(), *caches, batching=prepared.plan.batching)
                 planner.result()  # A broken tokenizer fails the load, not each request.
             except BaseException:
-                self._setup = None  # The next attempt looks at the store again.
+                self.prepared = None  # The next attempt looks at the store again.
                 raise
         self.engine = engine
 
@@ -83,7 +83,9 @@ class Instance:
         most = min(request.max_tokens, self.context - len(prompt.ids))
         answer = self.planner.chat.answer(request, prompt.ids, most) if most else None
         steps = _Steps(Sequence(prompt, answer, most), engine)
-        return Plan(steps, len(prompt.ids), steps.cached_tokens(), prepare=self._preparation(prompt))
+        assert prompt.keys  # Hashing the pixels is work for this thread, not for the model's.
+        cached, size = steps.estimate() or (0, Plan.state_bytes)
+        return Plan(steps, len(prompt.ids), cached, size, prepare=self._preparation(prompt))
 
     def warm(self, pictures: list[Picture], engine: Callable[[], Engine | None]) -> Plan:
         prompt = self.planner.assemble(pictures)
@@ -95,12 +97,12 @@ class Instance:
 
     def status(self) -> Mapping[str, object]:
         status: dict[str, object] = {}
-        if setup := self._setup:
-            status["precision"] = setup.precision()
-            if device := setup.device():
+        if prepared := self.prepared:
+            status["precision"] = prepared.precision()
+            if device := prepared.device():
                 status["device"] = device
             if self.engine:
-                status |= {"placement": setup.placement(), **self.engine.status()}
+                status |= {"placement": prepared.placement(), **self.engine.status()}
         return status
 
     def conversions(self, report: Report) -> Conversions:
@@ -108,12 +110,12 @@ class Instance:
 
     def _preparation(self, prompt: Prompt) -> Callable[[], None] | None:
         """What a prompt needs first, if anything: the model prepared, or a larger bucket compiled."""
-        vision, setup = self._architecture.vision, self._setup
+        vision, prepared = self._architecture.vision, self.prepared
         patches = {
             (view.stop - view.start) * math.prod(vision.merges) ** 2 for view in prompt.views if vision
         }
-        if setup and not (
-            (tower := setup.device_tower) and set(map(tower.bucket_for, patches)) - set(tower.sessions)
+        if prepared and not (
+            (tower := prepared.device_tower) and set(map(tower.bucket_for, patches)) - set(tower.sessions)
         ):
             return None
         return partial(self._prepare_for, patches)
@@ -142,14 +144,11 @@ class _Steps(Batchable):
     def done(self) -> bool:
         return self._sequence.done
 
-    def batches(self) -> bool:
+    def can_batch(self) -> bool:
         return _loaded(self._engine).batching
 
-    def cached_tokens(self) -> int:
-        return engine.cached_tokens(self._sequence.prompt) if (engine := self._engine()) else 0
-
-    def state_bytes(self) -> int | None:
-        return engine.state_bytes(self._sequence) if (engine := self._engine()) else None
+    def estimate(self) -> tuple[int, int] | None:
+        return engine.estimate(self._sequence) if (engine := self._engine()) else None
 
     def close(self) -> None:
         if engine := self._engine():

@@ -89,6 +89,10 @@ class OnnxModel(Model):
             return Check(False, {"damaged": f"{', '.join(names)}; run `flm pull {self.name} --force`"})
         return self.instance().check(report)
 
+    def prepared(self) -> bool:
+        instance = self._instance
+        return bool(instance and instance.prepared and not instance.outdated)
+
     def load(self) -> None:
         instance = self.instance()
         instance.load()

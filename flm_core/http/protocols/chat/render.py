@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from flm_core.http.sse import Json
-from flm_core.scheduling.events import CallEvent, Delta, Reading, Usage
+from flm_core.scheduling.stream import CallEvent, Delta, Reading, Usage
 from flm_plugins.base import Logprob, ToolCall
 
 Events = Iterable[CallEvent | None]
@@ -99,6 +99,7 @@ def _progress(reading: Reading) -> Json:
 
 def _usage(usage: Usage) -> Json:
     prompt, prefill, decoding = usage.prompt, usage.prefill_seconds, usage.decoding_seconds
+    read = prompt.total if usage.first_token else prompt.processed
     return {
         "prompt_tokens": prompt.total,
         "completion_tokens": usage.completion_tokens,
@@ -112,7 +113,7 @@ def _usage(usage: Usage) -> Json:
         "load_duration": usage.load_seconds,
         "prefill_duration_ttft": prefill,
         "decoding_duration": decoding,
-        "prefill_speed_tps": (prompt.total - prompt.cached) / prefill if prefill else 0.0,
+        "prefill_speed_tps": (read - prompt.cached) / prefill if prefill else 0.0,
         # The first token's time is part of the prefill's.
         "decoding_speed_tps": (usage.completion_tokens - 1) / decoding if decoding else 0.0,
     }

@@ -80,7 +80,7 @@ class QuantisedState(DecoderState):
 
 
 class Batch:
-    """It outlives its members, since the system takes longer to lend fresh memory than a pass takes."""
+    """The arrays that a pass updates. They are reused, since fresh memory is slower to touch than a pass."""
 
     def __init__(self, decoder: Decoder) -> None:
         d = decoder.description
@@ -121,7 +121,9 @@ class Batch:
         return outputs
 
     def add(self, state: QuantisedState, arrays: Arrays) -> None:
-        """Arrays that are left out start as zeros."""
+        """Arrays that are left out start as zeros. If memory runs out, the batch is as it was."""
+        self.states.reserve(1)
+        self._blocks.reserve(len(state.segments))
         window = _window(max(member.held for member in (state, *self.members)))
         self._resize(len(self.members) + 1, window)
         self._recent[:, -1, :, : state.held] = arrays.get(_RECENT, 0)
@@ -173,6 +175,7 @@ class Batch:
             for layer in {name.split(".")[1] for name in oldest}:
                 parts = quantise_block(oldest[f"recent.{layer}.keys"], oldest[f"recent.{layer}.values"])
                 block |= {f"blocks.{layer}.{part}": array[None].copy() for part, array in parts.items()}
+            self._blocks.reserve(1)
             recent[:, :, SINKS : held - BLOCK] = recent[:, :, SINKS + BLOCK : held]
             state.segments += (Segment(block),)
             self._places[state].append(self._blocks.append(block))
@@ -180,19 +183,15 @@ class Batch:
 
     def _resize(self, sequences: int, window: int) -> None:
         inputs, old_sequences, groups, old_window, depth = self._recent.shape
-        resized, kept = (
-            np.zeros((inputs, sequences, groups, window, depth), np.float32),
-            min(window, old_window),
-        )
+        resized = np.zeros((inputs, sequences, groups, window, depth), np.float32)
+        kept = min(window, old_window)
         resized[:, :old_sequences, :, :kept] = self._recent[:, :, :, :kept]
         self._recent, self._binding = resized, None
 
     def _bind(self) -> ort.IOBinding:
-        binding, recent = (
-            self.decoder.session.io_binding(),
-            zip(self._recent_names, self._recent, strict=True),
-        )
-        for name, array in (self.states.first(len(self.members)) | dict(recent)).items():
+        binding = self.decoder.session.io_binding()
+        recent = dict(zip(self._recent_names, self._recent, strict=True))
+        for name, array in (self.states.first(len(self.members)) | recent).items():
             self.decoder.bind_in_place(binding, name, array)
         # Older runtimes cannot multiply by no blocks, so until there is one they get one that nobody reads.
         for name, array in self._blocks.first(self._blocks.count or 1).items():
@@ -220,9 +219,11 @@ class _Table:
         for name, array in self._arrays.items():
             array[index] = entry.get(name, 0)
 
+    def reserve(self, more: int) -> None:
+        if self.count + more > self._capacity:
+            self._reallocate(max(16, 2 * (self.count + more)))
+
     def append(self, entry: Arrays) -> int:
-        if self.count == self._capacity:
-            self._reallocate(max(16, 4 * self.count))
         self.put(self.count, entry)
         self.count += 1
         self._written = max(self._written, self.count)
@@ -237,10 +238,10 @@ class _Table:
             self._reallocate(1)
 
     def _reallocate(self, capacity: int) -> None:
-        self._capacity, self._written = capacity, self.count
-        for name, array in self._arrays.items():
-            self._arrays[name] = np.zeros((capacity, *array.shape[1:]), array.dtype)
-            self._arrays[name][: self.count] = array[: self.count]
+        arrays = {name: np.zeros((capacity, *x.shape[1:]), x.dtype) for name, x in self._arrays.items()}
+        for name, array in arrays.items():
+            array[: self.count] = self._arrays[name][: self.count]
+        self._arrays, self._capacity, self._written = arrays, capacity, self.count
 
 
 def _window(tokens: int) -> int:
@@ -257,11 +258,11 @@ def open_state(
 
 
 def state_bytes(decoder: Decoder, capacity: int) -> int:
-    """The most that such a state takes. A batch copies the blocks, and guessing the recurrent state."""
+    """The most that a state takes. Blocks are also in its batch, and a `mark` doubles the recurrent state."""
     if not decoder.has_kv_blocks:
-        return decoder.bytes_of("state.") + capacity * decoder.bytes_of("cache.")
-    twice = decoder.bytes_of("state.") + capacity // BLOCK * decoder.bytes_of("blocks.")
-    return 2 * twice + _window(SINKS + BLOCK) * decoder.bytes_of("recent.")
+        return decoder.bytes["state"] + capacity * decoder.bytes["cache"]
+    twice = decoder.bytes["state"] + capacity // BLOCK * decoder.bytes["blocks"]
+    return 2 * twice + _window(SINKS + BLOCK) * decoder.bytes["recent"]
 
 
 def opening_for(decoder: Decoder, token: int) -> Snapshot | None:

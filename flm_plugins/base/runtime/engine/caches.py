@@ -1,16 +1,13 @@
 """What requests leave for later ones. The model's thread writes; other threads only look."""
 
-from collections import Counter, OrderedDict
-from collections.abc import Hashable, Sequence
+from collections import OrderedDict
+from collections.abc import Collection, Hashable, Sequence
 
 from cachetools import LRUCache
 
 from ..checkpoint import Floats
-from .snapshot import Arrays, Segment, Snapshot
+from .snapshot import Snapshot, array_bytes
 from .state import DecoderState
-
-_OVERHEAD = 512
-"""Roughly what Python spends on holding an array. It matters when a model is tiny."""
 
 
 class ViewCache:
@@ -19,7 +16,7 @@ class ViewCache:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.hits = self.misses = 0
-        self._entries: LRUCache[Hashable, Floats] = LRUCache(limit, _array_bytes)
+        self._entries: LRUCache[Hashable, Floats] = LRUCache(limit, array_bytes)
 
     @property
     def bytes(self) -> int:
@@ -32,7 +29,7 @@ class ViewCache:
 
     def put(self, key: Hashable, embeddings: Floats) -> None:
         self.misses += 1
-        if _array_bytes(embeddings) <= self.limit:
+        if array_bytes(embeddings) <= self.limit:
             self._entries[key] = embeddings
 
 
@@ -43,7 +40,6 @@ class PrefixCache:
         self.limit = limit
         self.bytes = self.hits = self.misses = 0
         self._entries: OrderedDict[bytes, Snapshot] = OrderedDict()
-        self._holders: Counter[Segment] = Counter()
 
     def chunks_held(self, keys: Sequence[bytes]) -> int:
         """How many of a prompt's chunks its longest snapshot covers."""
@@ -62,38 +58,21 @@ class PrefixCache:
         if key in self._entries or not self.limit:
             return
         snapshot = state.snapshot()
-        if _own_bytes(snapshot) + sum(_bytes(segment.arrays) for segment in snapshot.segments) > self.limit:
+        if _bytes([snapshot]) > self.limit:
             return  # It would push out everything else, and then itself.
         self._entries[key] = snapshot
-        self._account(snapshot, +1)
         self._touch(wanted)
-        while self.bytes > self.limit:
-            self._account(self._entries.popitem(last=False)[1], -1)
+        while (size := _bytes(self._entries.values())) > self.limit:
+            self._entries.popitem(last=False)
+        self.bytes = size
 
     def _touch(self, keys: Sequence[bytes]) -> None:
         for key in keys:
             if key in self._entries:
                 self._entries.move_to_end(key)
 
-    def _account(self, snapshot: Snapshot, change: int) -> None:
-        """A segment is counted once, however many snapshots hold it."""
-        self.bytes += change * _own_bytes(snapshot)
-        for segment in snapshot.segments:
-            was_held = segment in self._holders
-            self._holders[segment] += change
-            if not self._holders[segment]:
-                del self._holders[segment]
-            if was_held != (segment in self._holders):
-                self.bytes += change * _bytes(segment.arrays)
 
-
-def _own_bytes(snapshot: Snapshot) -> int:
-    return _bytes(snapshot.states) + _array_bytes(snapshot.hidden)
-
-
-def _array_bytes(array: Floats) -> int:
-    return array.nbytes + _OVERHEAD
-
-
-def _bytes(arrays: Arrays) -> int:
-    return sum(map(_array_bytes, arrays.values()))
+def _bytes(snapshots: Collection[Snapshot]) -> int:
+    """A segment counts once, however many of them hold it."""
+    segments = {segment for snapshot in snapshots for segment in snapshot.segments}
+    return sum(each.bytes for each in snapshots) + sum(each.bytes for each in segments)

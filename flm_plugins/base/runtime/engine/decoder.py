@@ -1,6 +1,5 @@
 """The sessions that turn tokens into hidden rows, and hidden rows into logits."""
 
-import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -32,6 +31,8 @@ class Decoder:
         declared = all(spec.shape[0] == SEQUENCES for spec in self.inputs("state."))
         self.takes_batches = self.has_kv_blocks and declared
         """Whether a pass may hold several sequences."""
+        kinds = "state", "cache", "recent", "blocks"
+        self.bytes = {kind: sum(x.nbytes for x in self.zeros(f"{kind}.").values()) for kind in kinds}
 
     def inputs(self, prefix: str) -> list[ort.NodeArg]:
         return [spec for name, spec in self._inputs.items() if name.startswith(prefix)]
@@ -39,13 +40,12 @@ class Decoder:
     def zeros(self, prefix: str) -> Arrays:
         """Blank inputs, for one sequence, block or token."""
         return {
-            spec.name: np.zeros(_shape(spec), np.int8 if spec.type == "tensor(int8)" else np.float32)
+            spec.name: np.zeros(
+                [size if isinstance(size, int) else 1 for size in spec.shape],
+                np.int8 if spec.type == "tensor(int8)" else np.float32,
+            )
             for spec in self.inputs(prefix)
         }
-
-    def bytes_of(self, prefix: str) -> int:
-        """Of `zeros`."""
-        return sum(math.prod(_shape(x)) * (1 if x.type == "tensor(int8)" else 4) for x in self.inputs(prefix))
 
     def embed(self, ids: Iterable[int]) -> Floats:
         d = self.description
@@ -78,10 +78,6 @@ class Decoder:
     def read(self, buffer: ort.OrtValue) -> Floats:
         """What a buffer holds; on the CPU, not a copy."""
         return np.asarray(buffer.numpy())
-
-
-def _shape(spec: ort.NodeArg) -> list[int]:
-    return [size if isinstance(size, int) else 1 for size in spec.shape]
 
 
 def build_head(description: Llama, s: Scheme, weights: Weights) -> None:

@@ -34,14 +34,14 @@ class Drafter:
                 break
             self._matched, self._source = length, start + length
 
-    def draft(self, most: int, worthwhile: float) -> list[int]:
-        """The next tokens, for as long as the chance that all are right is above `worthwhile`."""
+    def draft(self, most: int, min_chance: float) -> list[int]:
+        """The next tokens, for as long as the chance that all are right is above `min_chance`."""
         tokens: list[int] = []
         chance, period = 1.0, len(self._text) - self._source
         while self._matched and len(tokens) < most:
             prior = _PRIORS[min(self._matched + len(tokens), _LONGEST)]
             chance *= min(prior * self._right / self._expected, 0.95)
-            if chance <= worthwhile:
+            if chance <= min_chance:
                 break
             tokens.append(ord(self._text[self._source + len(tokens) % period]))
         return tokens

@@ -105,7 +105,7 @@ class Planner:
         return prompt
 
     def assemble(self, pieces: Sequence[list[int] | Picture], *, instructed: bool = False) -> Prompt:
-        """`instructed` says that the first turn is a system prompt."""
+        """`instructed` says that there is a system prompt, which templates put first."""
         chat = self.chat
         return assemble(pieces, self._vision, chat.markup, chat.assistant_header, chat.stop_ids * instructed)
 

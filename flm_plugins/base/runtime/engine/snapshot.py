@@ -1,6 +1,7 @@
 """Copies of a decoder's state, from which a sequence can go on. Nothing writes to them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,12 @@ from numpy.typing import NDArray
 from ..checkpoint import Floats
 
 Arrays = dict[str, NDArray[Any]]
-"""By the name of the graph's input."""
+"""Arrays by the names of the decoder's inputs that they fill."""
+
+
+def array_bytes(array: NDArray[Any]) -> int:
+    """With roughly what Python spends on holding it, which matters when a model is tiny."""
+    return array.nbytes + 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +23,10 @@ class Segment:
     """The keys and values of a run of tokens. Snapshots along one prompt share their earlier segments."""
 
     arrays: Arrays
+
+    @cached_property
+    def bytes(self) -> int:
+        return sum(map(array_bytes, self.arrays.values()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +36,11 @@ class Snapshot:
     states: Arrays
     hidden: Floats
     """The decoder's output for the last token."""
+
+    @cached_property
+    def bytes(self) -> int:
+        """Without its segments."""
+        return sum(map(array_bytes, (self.hidden, *self.states.values())))
 
 
 @dataclass(frozen=True)

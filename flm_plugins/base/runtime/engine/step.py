@@ -23,7 +23,7 @@ MOST_ROWS = 8
 """Of one sequence in a pass. The others are padded to its length in attention and the recurrent layers."""
 
 
-def _worthwhile(sequences: int) -> float:
+def _min_draft_chance(sequences: int) -> float:
     """The chance at which a guess pays for its row. A larger batch has less idle arithmetic to spend."""
     return 0.35 + 0.07 * sequences
 
@@ -78,11 +78,10 @@ class Engine:
             del supply.ready[view]
         yield Progress(len(prompt.ids), 0, len(prompt.ids), supply.encoded, supply.cached)
 
-    def cached_tokens(self, prompt: Prompt) -> int:
-        return prompt.tokens_in(self._prefixes.chunks_held(prompt.keys))
-
-    def state_bytes(self, sequence: Sequence) -> int:
-        return state_bytes(self._decoder, sequence.capacity)
+    def estimate(self, sequence: Sequence) -> tuple[int, int]:
+        """How many of its prompt's tokens are cached, and the most bytes that its state will take."""
+        cached = sequence.prompt.tokens_in(self._prefixes.chunks_held(sequence.prompt.keys))
+        return cached, state_bytes(self._decoder, sequence.capacity)
 
     def status(self) -> Mapping[str, object]:
         caches: dict[str, ViewCache | PrefixCache] = {"views": self._views, "prefixes": self._prefixes}
@@ -144,20 +143,18 @@ class Engine:
             counts.append(len(known + (draft or [])))
             positions.append(text_positions(counts[-1], sequence.prompt.answer_position + fed))
             drafts.append(draft)
-        rows = self._decoder.embed(ids), np.concatenate(positions)
+        inputs = self._decoder.embed(ids), np.concatenate(positions)
         if self._answering:
             states = [cast(QuantisedState, sequence.state) for sequence in batch]
-            outputs = self._answering.feed(states, counts, *rows)
+            outputs = self._answering.feed(states, counts, *inputs)
         else:
             assert batch[0].state
-            outputs = batch[0].state.feed(*rows)
+            outputs = batch[0].state.feed(*inputs)
         self._counts["passes"] += 1
 
-        ends = np.cumsum(counts)
+        per_sequence = zip(batch, drafts, np.split(outputs, np.cumsum(counts)[:-1]), strict=True)
         due = [
-            (s, d, outputs[end - 1 - len(d) : end])
-            for s, d, end in zip(batch, drafts, ends, strict=True)
-            if d is not None
+            (each, draft, rows[-1 - len(draft) :]) for each, draft, rows in per_sequence if draft is not None
         ]
         if due:
             estimates = self._head.estimate(np.concatenate([hidden for _, _, hidden in due]))
@@ -173,7 +170,7 @@ class Engine:
         if len(known) > most:
             return known[:most], None
         room = min(most - len(known), sequence.max_new_tokens - len(sequence.tokens) - 1)
-        if draft := sequence.drafter.draft(room, _worthwhile(sequences)):
+        if draft := sequence.drafter.draft(room, _min_draft_chance(sequences)):
             state.mark()
         return known, draft
 

@@ -104,9 +104,8 @@ class ViewSupply:
         for view in chunk.views:
             start, stop = max(view.start, chunk.start), min(view.stop, chunk.stop)
             embeddings = self.ready.pop(view) if stop == view.stop else self.ready[view]
-            rows[start - chunk.start : stop - chunk.start] = embeddings[
-                start - view.start : stop - view.start
-            ]
+            part = embeddings[start - view.start : stop - view.start]
+            rows[start - chunk.start : stop - chunk.start] = part
 
     def _next_misses(self, needed: View) -> list[View]:
         misses: list[View] = []

@@ -130,7 +130,6 @@ class Answer:
         total = log_total(logits)
 
         def entry(id_: int, top: tuple[Logprob, ...] = ()) -> Logprob:
-            # JSON has no -inf, and OpenAI's floor is -9999.
-            return Logprob(self._vocabulary.spell(id_), max(float(logits[id_]) - total, -9999.0), top)
+            return Logprob(self._vocabulary.spell(id_), float(logits[id_]) - total, top)
 
         return entry(token, tuple(map(entry, largest(logits, self._request.top_logprobs).tolist())))

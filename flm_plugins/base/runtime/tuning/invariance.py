@@ -11,12 +11,12 @@ from .choice import Recipes
 
 _PROMPTS = (3, 30, SINKS + BLOCK + 1)
 """Lengths that need different padding. The last has a block."""
-_PASSES = ((1, 1, 1), (5, 1, 2), (1, 5, 4))
+_PASSES = ((1, 1, 1), (5, 1, 2), (8, 7, 8))
 """The rows of each sequence."""
 
 
 def is_batch_invariant(conversions: Conversions, recipes: Recipes) -> bool:
-    """Feed some tokens together, and again one at a time, and compare the logits."""
+    """Feed some tokens together, and again one at a time, and compare every bit."""
     if (
         recipes["decoder"][KEYS] != "int8"
         or not (decoder := conversions.decoder(recipes["decoder"])).takes_batches
@@ -35,10 +35,12 @@ def is_batch_invariant(conversions: Conversions, recipes: Recipes) -> bool:
     together, same = [QuantisedState(batch, state.snapshot()) for state in alone], True
     for counts in _PASSES:
         rows, positions = map(np.concatenate, zip(*map(tokens, alone, counts), strict=True))
-        batched = head.estimate(batch.feed(together, counts, rows, positions))
+        batched = batch.feed(together, counts, rows, positions)
+        logits = head.estimate(batched)
         for index, owner in enumerate(np.repeat(range(len(alone)), counts)):
-            single = head.estimate(alone[owner].feed(rows[index, None], positions[index, None]))
+            single = alone[owner].feed(rows[index, None], positions[index, None])
             same &= np.array_equal(single[0], batched[index])
+            same &= np.array_equal(head.estimate(single)[0], logits[index])
     for state in (*alone, *together):
         state.close()
     return same

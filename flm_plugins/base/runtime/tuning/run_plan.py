@@ -41,7 +41,7 @@ class RunPlan:
     """The one that is used."""
 
 
-class Setup:
+class PreparedModel:
     """A plan with everything that it needs on disk, and its parts on a device opened."""
 
     def __init__(self, conversions: Conversions, plan: RunPlan, candidates: Candidates) -> None:
@@ -98,7 +98,7 @@ class Setup:
 
 def prepare(
     conversions: Conversions, planner: Callable[[], Planner], options: Options, *, again: bool = False
-) -> Setup:
+) -> PreparedModel:
     """Convert, measure and compile whatever the stored plan lacks. `again` measures everything anew."""
     candidates = candidate_devices(options)
     conversions.sweep()
@@ -115,31 +115,31 @@ def prepare(
     if again:
         delete(path.parent for path in conversions.folder.glob("plan-devices-*/plan.json"))
     if not candidates.targets:
-        return Setup(conversions, plan, candidates)
+        return PreparedModel(conversions, plan, candidates)
 
     keys = [target.key() for target in candidates.targets]
     path = _path(conversions, "devices", options.precision, plan.choice.recipes, keys, candidates.required)
 
-    def stored(*, again: bool) -> Setup:
+    def stored(*, again: bool) -> PreparedModel:
         found = cached_json(
             path, RunPlan, lambda: select_device(conversions, planner, plan, candidates), again=again
         )
-        return Setup(conversions, found, candidates)
+        return PreparedModel(conversions, found, candidates)
 
-    setup = stored(again=False)
+    prepared = stored(again=False)
     try:
-        setup.open_device()
+        prepared.open_device()
     except Exception as error:  # ONNX Runtime's errors have no closer base class.
         raise_if_the_hosts(error)
-        device = setup.plan.device
-        assert setup.accelerator and device
+        device = prepared.plan.device
+        assert prepared.accelerator and device
         log.warning("Measuring %s again: its driver may have changed. %s", device, error)
-        setup.accelerator.forget_compiled()
-        setup = stored(again=True)
-        if setup.plan.trials[device].seconds is None:  # It may only be busy, so the next start asks again.
+        prepared.accelerator.forget_compiled()
+        prepared = stored(again=True)
+        if prepared.plan.trials[device].seconds is None:  # It may only be busy, so the next start asks again.
             delete([path.parent])
-        setup.open_device()
-    return setup
+        prepared.open_device()
+    return prepared
 
 
 def select_device(

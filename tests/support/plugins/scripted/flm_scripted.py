@@ -51,21 +51,23 @@ def script_of(request):
     return json.loads(text) if text.startswith('{"') else {"say": [json.dumps(request, default=describe)]}
 
 
-def await_file(name):
+def await_file(name, steps):
     while not Path(name).exists():
         time.sleep(0.02)
     if Path(name).read_text():
         raise ModelError("/secret/disk is full.")
+    steps.ready = True
 
 
 class Counted:
     """Steps that count as open until they are closed, begun or not."""
 
-    def __init__(self, model, steps):
-        self.model, self.steps = model, steps
+    def __init__(self, model, steps, ready):
+        self.model, self.steps, self.ready = model, steps, ready
         model.open_plans += 1
 
     def __next__(self):
+        assert self.ready
         return next(self.steps)
 
     def close(self):
@@ -112,11 +114,12 @@ class Scripted(Model):
         script = script_of(request)
         if script.get("fail") == "plan":
             raise RequestError("The script refuses.", "messages")
+        steps = Counted(self, self.generate(request), ready="awaits" not in script)
         return Plan(
-            Counted(self, self.generate(request)),
+            steps,
             script.get("tokens", 10 + 73 * len(request.pictures)),
             state_bytes=script.get("memory", 1) << 20,
-            prepare=partial(await_file, script["awaits"]) if "awaits" in script else None,
+            prepare=partial(await_file, script["awaits"], steps) if "awaits" in script else None,
         )
 
     def generate(self, request):

@@ -27,8 +27,8 @@ class Packing:
         self.is_token = np.arange(self.longest) < self.counts[:, None]
         self.sequence, self.offset = self.is_token.nonzero()
         """Of each token."""
-        self.padded = (self.starts[:, None] + np.arange(self.longest)) * self.is_token
-        """(sequences, longest): the token in each place. Padding repeats the pass's first."""
+        self.padded = self.starts[:, None] + np.arange(self.longest) * self.is_token
+        """(sequences, longest): the token in each place. Padding repeats the sequence's own first."""
 
     def feeds(self, taps: int) -> dict[str, NDArray[np.generic]]:
         """The inputs that this module's layers may add, for convolutions of `taps`."""

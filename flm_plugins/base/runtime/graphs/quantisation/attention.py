@@ -73,13 +73,14 @@ def attention_feeds(
         owners[list(own)] = sequence
         parts[sequence, : 1 + len(own)] = [sequence, *(sequences + index for index in own)]
     parts, offsets = parts[packing.sequence, None], packing.offset[:, None, None]
+    padded = np.where(parts < 0, parts[..., :1], parts)  # With its own, since zero times NaN is not zero.
     written = packing.sequence[:, None], np.arange(groups), places[packing.is_token][:, None]
     return {
         "attention.written": np.stack(np.broadcast_arrays(*written), axis=-1),
         "attention.mask": np.tile(mask, (1, shared, 1))[:, None],
         "attention.queries": queries,
         "attention.block_queries": queries[owners],
-        "attention.parts": (parts.clip(0) * heads + np.arange(heads)[:, None]) * longest + offsets,
+        "attention.parts": (padded * heads + np.arange(heads)[:, None]) * longest + offsets,
         "attention.part_mask": np.where(parts < 0, np.float32(-np.inf), np.float32(0)),
     }
 
