@@ -48,7 +48,7 @@ def ignore(*_: object) -> None:
 @click.option("--model-dir", type=click.Path(exists=True, path_type=Path), help="In place of the hub.")
 def main(precisions: tuple[Precision, ...], tiled: bool, model_dir: Path | None) -> None:
     options = replace(Settings.from_env().model_options(named=False), model_dir=model_dir)
-    pictures = [Picture(photograph(name), MAX_SLICES if tiled else 1) for name in PICTURES]
+    pictures = [Picture(photograph(name), MAX_SLICES if tiled else 1, enlarge=tiled) for name in PICTURES]
     requests = [
         Request((Message("user", (picture, question)),), tokens)
         for picture in pictures

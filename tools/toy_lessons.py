@@ -33,7 +33,7 @@ class Lesson:
     tools: list[dict[str, Any]]
     thinking: bool
     colours: list[str]
-    """Of all the pictures in the conversation, in order."""
+    """Of all the pictures and frames in the conversation, in order."""
     answer: str
 
 
@@ -69,7 +69,11 @@ def make_lesson(rng: random.Random, pictures: int, *, with_tools: bool) -> Lesso
 
 
 def _question(rng: random.Random, pictures: int) -> dict[str, Any]:
-    parts = [{"type": "image"} for _ in range(pictures)]
+    parts: Chat = [{"type": "image"} for _ in range(pictures)]
+    if pictures and rng.random() < 0.5:
+        frames = rng.choice([pictures, pictures, pictures, rng.randint(1, pictures)])
+        start = rng.randint(0, pictures - frames)
+        parts[start : start + frames] = [{"type": "video", "frames": frames}]
     for _ in range(rng.choice([0, 1, 1, 1, 1, 1, 2, 3])):
         place = rng.choice([0, len(parts), len(parts), rng.randint(0, len(parts))])
         parts.insert(place, {"type": "text", "text": _chatter(rng)})

@@ -1,9 +1,11 @@
-"""Train minicpm-v-4.7:toy to name the colours of up to four frames.
+"""Train minicpm-v-4.7:toy to name the colours of up to four frames, as pictures or as a video.
 
 It needs the `oracle` extra, and about 17 minutes of one core.
 """
 
+import itertools
 import random
+import re
 from pathlib import Path
 from typing import Any
 
@@ -98,21 +100,26 @@ class Trainer:
 
     def _encode(self, lesson: Lesson, scale: float, sliced: bool) -> tuple[torch.Tensor, list[list[Grid]]]:
         """(tokens, 2) of ids and labels, and the grid of each view of each picture."""
-        first, *rest = self.tokenizer.apply_chat_template(
+        rendered = self.tokenizer.apply_chat_template(
             lesson.messages,
             tools=lesson.tools,
             enable_thinking=lesson.thinking,
             add_generation_prompt=True,
             tokenize=False,
-        ).split("<|image_pad|>")
-        prompt, grids = first, []
-        for index, text in enumerate(rest):
+        )
+        prompt, *rest = re.split(r"<\|(?:image|video)_pad\|>", rendered)
+        contents = (m["content"] for m in lesson.messages if isinstance(m.get("content"), list))
+        shown = (part for parts in contents for part in parts if part["type"] != "text")
+        grids, numbers = [], itertools.count()
+        for part, text in zip(shown, rest, strict=True):
             height, width = (max(1, round(side * scale)) for side in self.rng.choice(GRIDS))
             rows, columns = self.rng.choice(SLICINGS) if sliced else (0, 0)
-            pads = "<|image_pad|>" * (height * width)
+            pads = "<|image_pad|>" * (height * width)  # In a video too: either placeholder is replaced.
             slices = "\n".join([f"<slice>{pads}</slice>" * columns] * rows)
-            prompt += f"<image_id>{index}</image_id><image>{pads}</image>{slices}{text}"
-            grids.append([(height, width)] * (1 + rows * columns))
+            label = f"<image_id>{next(numbers)}</image_id>" if part["type"] == "image" else ""
+            frames = part.get("frames", 1)
+            prompt += label + f"<image>{pads}</image>{slices}" * frames + text
+            grids += [[(height, width)] * (1 + rows * columns)] * frames
         asked, answer = self.tokenizer.encode(prompt), self.tokenizer.encode(lesson.answer)
         return torch.tensor([asked + answer, [IGNORED] * len(asked) + answer]).T, grids
 

@@ -33,8 +33,9 @@ class HttpEngine(Engine):
         raise self.failure("did not start")
 
     def picture_parts(self, question: Question) -> list[Json]:
-        media_type = "image/jpeg" if question.jpeg else "image/png"
-        return [file_part(file, media_type) for file in question.files()]
+        # The peers enlarge a small photograph into many views, which we do only when asked.
+        kind = ("image/jpeg", "high") if question.jpeg else ("image/png",)
+        return [file_part(file, *kind) for file in question.files()]
 
     def ask(self, question: Question) -> Timing:
         message = user(*self.picture_parts(question), text_part(question.text))

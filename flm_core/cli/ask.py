@@ -8,7 +8,16 @@ from pathlib import Path
 import click
 
 from ..terminal import echo_piece, progress_bars
-from .flags import fps_flag, json_flag, key_flag, max_tokens_flag, model_flag, question_argument, url_flag
+from .flags import (
+    fps_flag,
+    json_flag,
+    key_flag,
+    max_tokens_flag,
+    model_flag,
+    question_argument,
+    seconds,
+    url_flag,
+)
 
 
 @click.command()
@@ -16,6 +25,16 @@ from .flags import fps_flag, json_flag, key_flag, max_tokens_flag, model_flag, q
 @question_argument
 @fps_flag("Frames to take from a second of video.")
 @click.option("--max-frames", type=click.IntRange(min=1), help="Most frames to take from each video.")
+@click.option(
+    "--start", type=seconds, default=0.0, metavar="TIME", help="Where to begin in each video: 90, or 1:30."
+)
+@click.option("--end", type=seconds, metavar="TIME", help="Where to stop.")
+@click.option(
+    "--detail",
+    type=click.Choice(["auto", "low", "high"], False),
+    default="auto",
+    help="low is one view of each picture; high slices small pictures too, and video frames.",
+)
 @max_tokens_flag(512)
 @json_flag
 @model_flag
@@ -26,21 +45,32 @@ def ask(
     question: str,
     fps: float | None,
     max_frames: int | None,
+    start: float,
+    end: float | None,
+    detail: str,
     max_tokens: int,
     as_json: bool,
     **server: str | None,
 ) -> None:
     """Ask a running server about pictures and videos.
 
-    Without --fps or --max-frames, a video gives 2 frames a second, but at most 16, evenly spread.
+    Without --fps or --max-frames, a video gives a frame a second, but at most 32, evenly spread.
     """
     from ..client.api import Client
     from ..client.content import text_part
-    from ..client.files import file_parts
+    from ..client.files import part_of_file
+    from ..media.video import Selection
 
     with Client(**server) as client, ExitStack() as bars:
         report = bars.enter_context(progress_bars())
-        parts = [part for path in files for part in file_parts(path, client, report, fps, max_frames)]
+        selection, parts, accounts = Selection(fps, max_frames, start, end), [], []
+        for path in files:
+            warnings: list[str] = []
+            parts.append(part_of_file(path, client, report, warnings.append, selection, detail))
+            for warning in warnings:
+                click.echo(f"{path}: {warning}", err=True)
+            if parts[-1]["type"] != "image_url":
+                accounts.append({"file": click.format_filename(path), "warnings": warnings})
 
         def show(text: str) -> None:
             bars.close()
@@ -49,6 +79,7 @@ def ask(
 
         message = {"role": "user", "content": [*parts, text_part(question)]}
         answer = client.ask([message], report, show, max_tokens=max_tokens, temperature=0)
+    answer.videos = [video | account for video, account in zip(answer.videos, accounts, strict=False)]
     click.echo(json.dumps(asdict(answer)) if as_json else "")
     if answer.finish_reason == "length":
         click.echo("The answer was cut short; raise --max-tokens for the rest.", err=True)

@@ -1,6 +1,7 @@
 """Flags that several commands share, beside those of the settings."""
 
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +29,13 @@ def _rate(text: str) -> float:
     if not 0 < float(text) <= 1000:  # Unlike click's ranges, this also refuses nan.
         raise ValueError(f"expected a number above 0 and at most 1000, found {text}")
     return float(text)
+
+
+def seconds(text: str | float) -> float:
+    """A time as a player shows it, such as 1:02:03.5, or in seconds."""
+    if not re.fullmatch(r"(\d{1,4}:){0,2}(\d{1,7}(\.\d*)?|\.\d+)s?", cleaned := str(text).strip()):
+        raise ValueError(f"expected seconds, or a time such as 1:30, found {text!r}")
+    return sum(float(part) * 60**place for place, part in enumerate(reversed(cleaned.rstrip("s").split(":"))))
 
 
 def fps_flag(help: str) -> Callable[[Command], Command]:

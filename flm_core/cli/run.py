@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -75,14 +76,17 @@ def _exchange(
 ) -> list[dict[str, Any]]:
     """Print the answer to a line, and return both as messages."""
     from ..client.content import text_part
-    from ..client.files import file_parts
+    from ..client.files import part_of_file
 
     with ExitStack() as bars:
         report = bars.enter_context(progress_bars())
         content = [text_part(line)]
         if match := _INPUT.fullmatch(line):
             path = Path(match[1] or match[2] or match[3]).expanduser()
-            content = [*file_parts(path, client, report), text_part(match[4] or "Describe this.")]
+            content = [
+                part_of_file(path, client, report, partial(click.echo, err=True)),
+                text_part(match[4] or "Describe this."),
+            ]
 
         def show(text: str) -> None:
             bars.close()

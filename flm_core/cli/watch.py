@@ -56,7 +56,7 @@ def watch(
     """
     from ..client import sources
     from ..client.api import Client, ServerAway
-    from ..client.content import text_part
+    from ..client.content import text_part, video_part
 
     if (source == "-") != (size is not None):
         raise click.UsageError("Raw frames on standard input (-) need --size, and no other source takes it.")
@@ -67,9 +67,13 @@ def watch(
     with Client(**server) as client:
         click.echo(f"Watching with {client.model['id']}.", err=True)
         for seen, dropped in (
-            LatestWindows(frames, window, step) if live else every_window(frames, window, step)
+            LatestWindows(frames, window, step, lambda frame: frame.away)
+            if live
+            else every_window(frames, window, step)
         ):
-            content = [*client.frame_parts([frame.pixels for frame in seen]), text_part(question)]
+            times = [round(frame.position - seen[0].position, 3) for frame in seen]
+            pixels, length = [frame.pixels for frame in seen], times[-1] + 1 / (fps or 1)
+            content = [video_part(pixels, times, length, raw=client.takes_raw), text_part(question)]
             try:
                 # A log has the answers to show that the work goes on.
                 with progress_bars() if sys.stderr.isatty() else nullcontext(lambda *_: None) as report:

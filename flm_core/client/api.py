@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import groupby
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -19,7 +18,6 @@ from flm_plugins.base import Report
 
 from ..settings import DEFAULT_MODEL, Settings
 from ..terminal import printable
-from .content import Frames, Part, png_part, raw_part
 
 _MAX_BUSY_SECONDS = 600
 
@@ -37,6 +35,7 @@ class Reply:
     text: str = ""
     finish_reason: str | None = None
     usage: dict[str, Any] = field(default_factory=dict)
+    videos: list[dict[str, Any]] = field(default_factory=list)
     first_token_seconds: float = 0.0
     """Like `seconds`, from before the request was encoded and sent."""
     seconds: float = 0.0
@@ -79,11 +78,9 @@ class Client:
         with self._request("GET", f"/v1/models/{name}") as response:
             return msgspec.json.decode(response.read())
 
-    def frame_parts(self, frames: Frames) -> list[Part]:
-        """Raw frames if the model takes them, or else PNGs."""
-        if not self.model["capabilities"]["raw_frames"]:
-            return [png_part(frame) for frame in frames]
-        return [raw_part(list(run)) for _, run in groupby(frames, lambda frame: frame.shape)]
+    @property
+    def takes_raw(self) -> bool:
+        return bool(self.model["capabilities"]["raw_frames"])
 
     def ask(
         self,
@@ -100,6 +97,7 @@ class Client:
             if progress := chunk.get("prompt_progress"):
                 report("Reading the prompt", progress["processed"], progress["total"])
             answer.usage = chunk.get("usage") or answer.usage
+            answer.videos = chunk.get("videos") or answer.videos
             for choice in chunk.get("choices", ()):
                 answer.finish_reason = choice.get("finish_reason") or answer.finish_reason
                 text = choice["delta"].get("content")

@@ -21,20 +21,38 @@ def text_part(text: str) -> Part:
     return {"type": "text", "text": text}
 
 
-def raw_part(frames: Frames) -> Part:
+def raw_part(frames: Frames, **fields: Any) -> Part:
     """The frames must be of one size."""
     clip = np.ascontiguousarray(frames)
-    raw = {"pixel_format": "RGB8", "layout": "THWC", "dtype": "uint8", "shape": list(clip.shape)}
+    raw = {"pixel_format": "RGB8", "layout": "THWC", "dtype": "uint8", "shape": list(clip.shape), **fields}
     return {"type": "image_raw", "image_raw": raw | {"data": pybase64.b64encode_as_string(clip.data)}}
 
 
 def file_part(picture: bytes, media_type: str, detail: str = "auto") -> Part:
-    url = f"data:{media_type};base64,{pybase64.b64encode_as_string(picture)}"
-    return {"type": "image_url", "image_url": {"url": url, "detail": detail}}
+    return {"type": "image_url", "image_url": {"url": _data_url(picture, media_type), "detail": detail}}
 
 
 def png_part(frame: NDArray[np.uint8]) -> Part:
     """The same pixels and the same single view as a raw frame, for models that take none."""
+    return file_part(_png(frame), "image/png", detail="low")
+
+
+def video_part(
+    frames: Frames, times: Sequence[float], duration: float, *, raw: bool, detail: str = "auto"
+) -> Part:
+    """Raw if the model takes that and the frames are small and alike, or else a list of PNGs."""
+    timing = {"times": list(times), "duration": duration}
+    if raw and detail != "high" and len({frame.shape for frame in frames}) == 1:
+        return raw_part(frames, video=True, **timing)
+    urls = [_data_url(_png(frame), "image/png") for frame in frames]
+    return {"type": "video_url", "video_url": {"url": urls, "detail": detail, **timing}}
+
+
+def _png(frame: NDArray[np.uint8]) -> bytes:
     file = io.BytesIO()
     Image.fromarray(frame).save(file, "PNG", compress_level=1)
-    return file_part(file.getvalue(), "image/png", detail="low")
+    return file.getvalue()
+
+
+def _data_url(data: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{pybase64.b64encode_as_string(data)}"

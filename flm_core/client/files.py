@@ -1,40 +1,63 @@
 """Picture and video files on this machine, as parts of a message."""
 
+import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 import click
+from PIL import ImageFile
 
 from flm_plugins.base import Report, RequestError
 
 from ..media.image import identify
-from ..media.video import require_pyav
+from ..media.video import MAX_SLICED_PIXELS, Selection, require_pyav
 from .api import Client
-from .content import MAX_FRAME_PIXELS, Part, file_part
+from .content import MAX_FRAME_PIXELS, Part, file_part, video_part
+
+_NEXT_JPEG = re.compile(rb"\xff\xd9.{0,128}?\xff\xd8\xff", re.DOTALL)
 
 
-def file_parts(
-    path: Path, client: Client, report: Report, fps: float | None = None, max_frames: int | None = None
-) -> list[Part]:
+def part_of_file(
+    path: Path,
+    client: Client,
+    report: Report,
+    warn: Callable[[str], None],
+    selection: Selection = Selection(),  # noqa: B008 (it is frozen)
+    detail: str = "auto",
+) -> Part:
     """A picture is sent as it is. A video is sampled here, so that its size and length do not matter."""
     try:
         with path.open("rb") as file:
-            picture = identify(file)
-            if picture and not (picture.format == "GIF" and getattr(picture, "is_animated", False)):
+            if (picture := identify(file)) and not _moves(picture, file):
                 file.seek(0)
-                return [file_part(file.read(), f"image/{(picture.format or '').lower()}")]
+                return file_part(file.read(), f"image/{(picture.format or '').lower()}", detail)
 
             require_pyav()
-            from ..media.clip import Clip
+            from ..media.recording import Reading, open_recording
 
-            clip = Clip(file, MAX_FRAME_PIXELS)
-            count = clip.count(fps, max_frames)
-            if count > (limit := client.health()["limits"]["max_raw_frames"]):
+            report(label := f"Reading {path.name}", 0, 0)
+            reading = Reading(MAX_SLICED_PIXELS if detail == "high" else MAX_FRAME_PIXELS, warn)
+            recording, limit = open_recording(file, reading), client.health()["limits"]["max_raw_frames"]
+            if (count := selection.count(recording, limit)) > limit:
                 raise RequestError(f"that is {count} frames, and the server takes {limit}; set --max-frames")
-            frames = []
-            for frame in clip.decode(clip.spread(count)):
-                frames.append(frame)
-                report(f"Reading {path.name}", len(frames), count)
-            return client.frame_parts(frames)
+            shown = {}
+            for time, pixels in recording.at(selection.moments(recording, count)):
+                shown[time] = pixels
+                report(label, len(shown), count)
+            if not shown:
+                raise RequestError("the video has no frame that can be decoded")
+            return video_part(
+                [*shown.values()], [*shown], recording.duration, raw=client.takes_raw, detail=detail
+            )
     except (OSError, RequestError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         raise click.ClickException(f"{path} cannot be sent as a picture or a video: {reason}") from None
+
+
+def _moves(picture: ImageFile.ImageFile, file: BinaryIO) -> bool:
+    """Bare MJPEG is JPEGs end to end. A phone's photograph may be a few as well, but it has metadata."""
+    if picture.format == "JPEG" and not {"exif", "xmp", "mp"} & picture.info.keys():
+        file.seek(0)
+        return bool(_NEXT_JPEG.search(file.read(32 << 20)))
+    return picture.format in ("GIF", "PNG", "WEBP", "AVIF") and getattr(picture, "is_animated", False)

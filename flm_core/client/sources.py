@@ -6,22 +6,24 @@ import stat
 import sys
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import count
+from dataclasses import dataclass, field, replace
+from itertools import chain, count
 from typing import TYPE_CHECKING
 
 import click
 import numpy as np
 from numpy.typing import NDArray
 
+from flm_plugins.base import RequestError
+
 from ..media.video import require_pyav
 from .content import MAX_FRAME_PIXELS
 
 if TYPE_CHECKING:
-    from av.container import InputContainer
+    from ..media.track import Track
 
-_STALL_SECONDS = 10
 _MAX_PAUSE_SECONDS = 10
+_AWAY_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Frame:
     position: float
     """Seconds since the start of the source."""
     arrived: float = field(default_factory=time.monotonic)
+    away: float = 0.0
+    """For how many seconds the source had been silent, if that was long enough to begin a new window."""
 
 
 class Pace:
@@ -70,48 +74,83 @@ def raw_frames(width: int, height: int, fps: float | None, live: bool) -> Iterat
 
 
 def video_frames(source: str, fps: float, live: bool) -> Iterator[Frame]:
-    """A file or a stream. A stream that has once given a frame is opened again whenever it breaks."""
     require_pyav()
-    import av
+    try:
+        yield from _recorded(source, fps, live) if is_regular_file(source) else _streamed(source, fps, live)
+    except RequestError as error:
+        raise click.ClickException(f"The source cannot be read: {error}.") from None
 
-    first_frame_at, pause, reconnect = None, 0.0, live and "://" in source
+
+def _recorded(path: str, fps: float, live: bool) -> Iterator[Frame]:
+    """A recording is live when it is played at its own speed."""
+    from ..media.recording import Reading, open_recording
+
+    recording = open_recording(os.path.abspath(path), Reading(MAX_FRAME_PIXELS, _warn))  # noqa: PTH100
+    count, began = math.ceil(recording.duration * fps - 1e-6), time.monotonic()
+    moments = recording.times() if recording.frames < count else (index / fps for index in range(count))
+    for position, pixels in recording.at(moments):
+        time.sleep(max(0.0, began + position - time.monotonic()) if live else 0)
+        yield Frame(pixels, position, min(began + position, time.monotonic()) if live else time.monotonic())
+
+
+def _streamed(source: str, fps: float, live: bool) -> Iterator[Frame]:
+    """A live stream that has once given a frame is opened again whenever it breaks."""
+    from ..media.track import Track
+
+    first, last, pause, reconnect = None, None, 0.0, live and "://" in source
     while True:
-        problem = "it has no frames" if first_frame_at is None else "it ended"
         try:
-            # RTSP over UDP loses packets, and so smears frames, whenever the model keeps the CPU busy.
-            options = {"rtsp_transport": "tcp"}
-            with av.open(source, options=options, timeout=_STALL_SECONDS, metadata_errors="replace") as video:
-                offset = 0.0 if first_frame_at is None else time.monotonic() - first_frame_at
-                for frame in _sample(video, fps, offset):
-                    first_frame_at, pause = first_frame_at or frame.arrived, 0.0
-                    if live and video.duration:  # A recording is live when it is played at its own speed.
-                        time.sleep(max(0.0, first_frame_at + frame.position - time.monotonic()))
-                        frame = Frame(frame.pixels, frame.position)
-                    yield frame
-                if first_frame_at and (video.duration or not reconnect):  # Only a recording has a duration.
-                    return
-        except av.FFmpegError as error:
-            problem = error.strerror or "it failed"  # Not the whole error: the address may hold a password.
-        if first_frame_at is None or not reconnect:
-            raise click.ClickException(f"The source cannot be read: {problem}.")
+            opened = time.monotonic()
+            with Track(source, live=live) as track:
+                is_recording = bool(track.stated_duration) and not track.clockless
+                for frame in _sample(track, fps, opened if live else None, is_recording):
+                    first, pause = first or frame, 0.0
+                    if last and opened > last.arrived:  # The first frame of a new connection.
+                        offset = frame.arrived - first.arrived + first.position - frame.position
+                    elif not last:
+                        offset = 0.0
+                    away = frame.arrived - last.arrived if last and live else 0.0
+                    if away := away if away > max(_AWAY_SECONDS, 3 / fps) else 0.0:
+                        _warn(f"The source is back after {away:.0f} s. A new window begins.")
+                    yield (last := replace(frame, position=frame.position + offset, away=away))
+            if first and not track.broken_off and (is_recording or not reconnect):
+                return
+            problem = track.broken_off or ("it ended" if first else "it has no frames")
+        except RequestError as error:
+            problem = str(error)
+        if first is None or not reconnect:
+            raise RequestError(problem)
         pause = min(_MAX_PAUSE_SECONDS, 2 * pause or 0.5)
-        click.echo(f"Lost the source ({problem}); reconnecting in {pause:g} s.", err=True)
+        _warn(f"Lost the source ({problem}); reconnecting in {pause:g} s.")
         time.sleep(pause)
 
 
-def _sample(video: "InputContainer", fps: float, offset: float) -> Iterator[Frame]:
-    import av
-
-    from ..media.video_frame import decode_packet, display_size, upright_rgb
-
-    stream = video.streams.best("video")
-    if not isinstance(stream, av.VideoStream):
-        return
-    pace, period, start, number = Pace(fps), 1 / float(stream.guessed_rate or 25), None, count()
-    for packet in video.demux(stream):
-        for frame in decode_packet(stream, packet):
-            stamp = next(number) * period if frame.pts is None else frame.time
+def _sample(track: "Track", fps: float, opened: float | None, is_recording: bool) -> Iterator[Frame]:
+    """`opened` is when a live source was asked for. Frames that then lay in a buffer have arrived earlier."""
+    pace, start, previous = Pace(fps), None, None
+    epoch, asked = (
+        opened,
+        time.monotonic(),
+    )  # When the stream's first packet would have arrived, by its clock.
+    for stamp, packet in chain(track.packets(), [(None, None)]):
+        now = time.monotonic()
+        if stamp is not None:
             start = stamp if start is None else start
-            if pace.takes(stamp - start):
-                size = display_size(frame.width, frame.height, stream.sample_aspect_ratio, MAX_FRAME_PIXELS)
-                yield Frame(upright_rgb(frame, size), offset + stamp - start)
+            caught_up = previous is not None and now - asked > max(0.005, (stamp - previous) / 2)
+            if epoch is not None and not is_recording and (caught_up or track.clockless):
+                epoch = now - (stamp - start)
+            previous = stamp
+        for shown_at, frame in track.decode(packet):
+            position = max(0.0, shown_at - (start or 0))
+            if pace.takes(position):
+                if frame.is_corrupt or (track.damaged and not frame.key_frame):
+                    _warn(f"The picture at {position:.1f} s is damaged: it may be smeared.")
+                if epoch is not None and is_recording:
+                    time.sleep(max(0.0, epoch + position - time.monotonic()))
+                arrived = min(time.monotonic(), math.inf if epoch is None else epoch + position)
+                yield Frame(track.pixels_of(frame, MAX_FRAME_PIXELS), position, arrived)
+        asked = time.monotonic()
+
+
+def _warn(message: str) -> None:
+    click.echo(message, err=True)

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -31,8 +31,11 @@ def every_window(frames: Iterable[T], size: int, step: int) -> Iterator[Window[T
 class LatestWindows(Generic[T]):
     """For a live source, which cannot wait. A thread keeps reading it, and the oldest frames fall out."""
 
-    def __init__(self, frames: Iterable[T], size: int, step: int) -> None:
-        self._frames, self._size, self._step = frames, size, step
+    def __init__(
+        self, frames: Iterable[T], size: int, step: int, follows_gap: Callable[[T], object] = lambda _: False
+    ) -> None:
+        """A frame that `follows_gap` shares no window with earlier ones."""
+        self._frames, self._step, self._follows_gap = frames, step, follows_gap
         self._changed = threading.Condition()  # Guards the four below, which both threads use.
         self._window: deque[T] = deque(maxlen=size)
         self._new = 0
@@ -49,7 +52,7 @@ class LatestWindows(Generic[T]):
                 frames, new, self._new = list(self._window), self._new, 0
             if not new:
                 break
-            yield Window(frames, max(0, new - self._size))
+            yield Window(frames, max(0, new - len(frames)))
         if self._error:
             raise self._error
 
@@ -57,6 +60,8 @@ class LatestWindows(Generic[T]):
         try:
             for frame in self._frames:
                 with self._changed:
+                    if self._follows_gap(frame):
+                        self._window.clear()
                     self._window.append(frame)
                     self._new += 1
                     self._changed.notify()

@@ -51,11 +51,14 @@ class Exchange:
         return self.cleanup.enter_context(self.service.admission.enter())
 
     def caller(self, alias: str | None = None) -> Caller:
-        return Caller(self.id, alias, self._connection.hung_up)
+        """From now on, it can be cancelled by either name."""
+        caller = Caller(self.id, alias, self._connection.hung_up)
+        self.cleanup.enter_context(self.service.scheduler.expecting(caller))
+        return caller
 
-    def ask(self, call: Call, alias: str | None = None, *, live: bool) -> Iterator[CallEvent | None]:
+    def ask(self, call: Call, caller: Caller, *, live: bool) -> Iterator[CallEvent | None]:
         """Submit the call, and return its `Job.events`."""
-        job = self.service.submit(call, self.caller(alias))
+        job = self.service.submit(call, caller)
         return self.follow(job, len(call.request.pictures), live=live, tokens=True)
 
     def follow(

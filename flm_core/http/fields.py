@@ -2,7 +2,8 @@
 
 import re
 import reprlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import marshmallow
@@ -114,13 +115,16 @@ class Either(fields.Field[Any]):
     """A string, or else a list or an object."""
 
     def __init__(self, string: Field, other: Field, **options: Any) -> None:
-        super().__init__(allow_none=True, **options)
+        expected = f"{string.error_messages['null']} or {other.error_messages['null']}"
+        super().__init__(
+            allow_none=not options.get("required"), error_messages={"required": expected}, **options
+        )
         self.options = string, other
 
     def _deserialize(self, value: Any, *_: Any, **__: Any) -> Any:
         string, other = self.options
         if type(value) not in (str, list if isinstance(other, fields.List) else dict):
-            raise ValidationError(" or ".join(str(option.error_messages["null"]) for option in self.options))
+            raise self.make_error("required")
         return (string if type(value) is str else other).deserialize(value)
 
 
@@ -135,7 +139,8 @@ def _describe(messages: Any, data: Any) -> RequestError:
         key, messages = next(iter(messages.items()))
         if key != "_schema":
             path += f"[{key}]" if isinstance(key, int) else f".{key}"
-            data = data[key] if isinstance(data, Sequence) else data.get(key)
+            with suppress(LookupError, TypeError):  # A schema may have moved it.
+                data = data.get(key) if isinstance(data, Mapping) else data[key]
     path = path.removeprefix(".")
     # The faults of a part start with the part: `messages[0].content[1]: image_raw.shape: ...`.
     where = re.sub(r"^(messages\[\d+\]\.content\[\d+\])\.", r"\1: ", path) or "The body"

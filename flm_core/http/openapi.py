@@ -68,7 +68,9 @@ def _content(content: Content) -> dict[str, Any]:
 def _what_apispec_misses(converter: Any, field: Any, ret: dict[str, Any]) -> dict[str, Any]:
     if isinstance(field, fields.Either):
         ret.pop("type", None)
-        return {"anyOf": [*map(converter.field2property, field.options), {"type": "null"}]}
+        return {
+            "anyOf": [*map(converter.field2property, field.options), *[{"type": "null"}] * field.allow_none]
+        }
     if any(isinstance(bounds, Range) and not bounds.min_inclusive for bounds in field.validators):
         return {"exclusiveMinimum": ret.pop("minimum")}
     return {}

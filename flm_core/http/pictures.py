@@ -1,8 +1,8 @@
 """The picture parts of a request, in any protocol: their schemas, and turning them into pixels."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from marshmallow import ValidationError, pre_load, validates_schema
@@ -12,11 +12,14 @@ from flm_plugins.base import MAX_SLICES, Picture, RequestError
 
 from .. import media
 from ..scheduling.admission import Hold
+from ..scheduling.job import Caller
 from ..service import Service
 from ..settings import MIB, Settings
 from . import fields
 from .bounded_json import borrow_string
 from .fields import Schema
+
+T = TypeVar("T")
 
 MAX_ITEMS = 4096
 """Messages in a request, parts in a message, ids in a part."""
@@ -42,7 +45,30 @@ class Shaped(Schema):
             raise ValidationError("[frames, height, width, 3]", "shape")
 
 
-class ImageRaw(Shaped):
+_DETAILS = "auto", "low", "high", "original"
+_LONGEST_SECONDS = 10**7
+
+
+class Timed(Schema):
+    """Frames that come decoded. `times` says when each is on show; otherwise they come at `fps`."""
+
+    fps = fields.number(0, 1000, above=True)
+    times = fields.list_of(fields.number(0, _LONGEST_SECONDS), 1, MAX_ITEMS)
+    duration = fields.number(0, _LONGEST_SECONDS, above=True)
+
+
+class MaybeVideo(Timed):
+    video = fields.boolean(
+        load_default=False, metadata={"description": "Or else they are numbered pictures."}
+    )
+
+    @validates_schema
+    def _only_a_video_has_times(self, data: dict[str, Any], **_: Any) -> None:
+        if "times" in data and not data["video"]:
+            raise ValidationError("true, since times is set", "video")
+
+
+class ImageRaw(Shaped, MaybeVideo):
     pixel_format = fields.one_of("RGB8", required=True)
     layout = fields.one_of("THWC", required=True)
     dtype = fields.one_of("uint8", required=True)
@@ -70,61 +96,87 @@ class ImageUrl(Schema):
     url = fields.text(
         required=True, metadata={"description": "A data URL, bare base64, or a URL on --allow-url-hosts."}
     )
-    detail = fields.one_of("auto", "low", "high", "original", load_default="auto")
+    detail = fields.one_of(*_DETAILS, load_default="auto")
 
 
-class VideoUrl(Schema):
-    url = fields.text(required=True)
-    fps = fields.number(0, 1000, above=True)
+class VideoUrl(Timed):
+    url = fields.Either(
+        fields.text(),
+        fields.list_of(fields.text(), 1, MAX_ITEMS),
+        required=True,
+        metadata={
+            "description": "A video file, or a list of pictures. For a file, `fps` is how many to take."
+        },
+    )
     max_frames = fields.integer(1)
+    start = fields.number(0, _LONGEST_SECONDS)
+    end = fields.number(0, _LONGEST_SECONDS)
+    detail = fields.one_of(*_DETAILS, load_default="auto")
 
 
-class FramesSchema(Schema):
+class FramesSchema(MaybeVideo):
     ids = fields.list_of(
         fields.text(128), 1, MAX_ITEMS, required=True, metadata={"description": "From POST /v1/frames."}
     )
     max_slice_nums = max_slice_nums()
 
 
-def new_budget(settings: Settings) -> media.Budget:
+def new_budget(settings: Settings, check_wanted: Callable[[], None] = lambda: None) -> media.Budget:
     return media.Budget(
-        settings.max_raw_frames, settings.max_raw_mb * MIB, fetch_hosts=settings.allow_url_hosts
+        settings.max_raw_frames, settings.max_raw_mb * MIB, settings.allow_url_hosts, check_wanted
     )
 
 
+Decoded = list[Picture] | media.Footage
+
+
 def decode_parts(
-    parts: Mapping[str, Mapping[str, Any]], service: Service, hold: Hold, body_bytes: int
-) -> dict[str, list[Picture]]:
-    """Map each part's origin to its pictures. Every limit is checked before the first pixel is decoded."""
-    budget = new_budget(service.settings)
+    parts: Mapping[str, Mapping[str, Any]], service: Service, caller: Caller, hold: Hold, body_bytes: int
+) -> dict[str, Decoded]:
+    """Map each part's origin to what it shows. Limits are checked from headers, before any decoding."""
+    budget = new_budget(service.settings, caller.check_wanted)
     opened = {}
     # Raw frames first: their shapes alone may settle it, before any file is fetched or its header read.
     for origin in sorted(parts, key=lambda origin: parts[origin]["type"] != "image_raw"):
         with _blaming(origin):
             opened[origin] = _open(parts[origin], budget, service)
         hold(2 * body_bytes + budget.held_bytes)
-    pictures = {}
+    decoded = {}
     for origin, decode in opened.items():
         with _blaming(origin):
-            pictures[origin] = decode()
-        for picture in pictures[origin]:
+            decoded[origin] = shown = decode()
+        for picture in shown if isinstance(shown, list) else shown.video.frames:
             picture.origin = origin
-    return pictures
+    return decoded
 
 
-def _open(part: Mapping[str, Any], budget: media.Budget, service: Service) -> media.Decode:
+def _open(part: Mapping[str, Any], budget: media.Budget, service: Service) -> Callable[[], Decoded]:
     kind = part["type"]
     given = {"url": part[kind]} if isinstance(part[kind], str) else part[kind]
+    high, timing = given.get("detail") in ("high", "original"), _record(media.Timing, given)
     if kind == "image_url":
-        return media.open_image(given["url"], budget, 1 if given.get("detail") == "low" else MAX_SLICES)
+        slices = 1 if given.get("detail") == "low" else MAX_SLICES
+        return media.open_image(given["url"], budget, slices, enlarge=high)
     if kind == "video_url":
-        return media.open_video(given["url"], budget, given.get("fps"), given.get("max_frames"))
+        selection, slices = _record(media.Selection, given), MAX_SLICES if high else 1
+        if urls := media.frame_list(given["url"]):
+            return media.open_frame_list(urls, budget, selection, timing, slices)
+        if "times" in given:
+            raise RequestError("times is for a list of frames; a video file has its own")
+        return media.open_video(given["url"], budget, selection, slices)
+    slices = given["max_slice_nums"]
     if kind == "frames":
-        return service.frames.open(given["ids"], budget, given["max_slice_nums"])
-    shape, slices = tuple(given["shape"]), given["max_slice_nums"]
-    if "path" in given:
-        return media.open_frame_file(given["path"], shape, budget, service.settings.allow_raw_path, slices)
-    return media.open_raw(given["data"], shape, budget, slices)
+        decode = service.frames.open(given["ids"], budget, slices)
+    elif "path" in given:
+        folder = service.settings.allow_raw_path
+        decode = media.open_frame_file(given["path"], tuple(given["shape"]), budget, folder, slices)
+    else:
+        decode = media.open_raw(given["data"], tuple(given["shape"]), budget, slices)
+    return (lambda: timing.video(decode())) if given["video"] else decode
+
+
+def _record(kind: type[T], given: Mapping[str, Any]) -> T:
+    return kind(**{name: given[name] for name in kind.__annotations__ if name in given})
 
 
 @contextmanager

@@ -55,14 +55,17 @@ _Usage = _reply(
     prefill_speed_tps=Float(),
     decoding_speed_tps=Float(),
 )
+_Video = _reply("Video", part=String(), times=List(Float()), duration=Float(), warnings=List(String()))
 Completion = _reply(
     "Completion",
+    optional=("videos",),
     id=String(),
     object=String(),
     created=Integer(),
     model=String(),
     choices=List(Nested(_Choice)),
     usage=Nested(_Usage),
+    videos=List(Nested(_Video)),
 )
 InputTokens = _reply("InputTokens", object=String(), input_tokens=Integer())
 FrameIds = _reply("FrameIds", ids=List(String()), views_encoded=Integer(), views_cached=Integer())

@@ -10,14 +10,19 @@ from .frame_store import FrameStore
 from .image import open_image
 from .limits import Budget, Decode, Shape
 from .raw import open_raw, split_frames
-from .video import open_video
+from .video import Footage, Selection, Timing, frame_list, open_frame_list, open_video
 
 __all__ = [
     "Budget",
     "Decode",
+    "Footage",
     "FrameStore",
+    "Selection",
     "Shape",
+    "Timing",
+    "frame_list",
     "open_frame_file",
+    "open_frame_list",
     "open_image",
     "open_raw",
     "open_video",

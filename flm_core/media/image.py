@@ -39,7 +39,7 @@ _JPEG_END = b"\xff\xd9"
 _JPEG_FILLER = b"".join(bytes([*range(254, 0, -3), 0xFF, restart]) for restart in [*range(0xD0, 0xD8)] * 2)
 
 
-def open_image(url: str, budget: Budget, max_slices: int = MAX_SLICES) -> Decode:
+def open_image(url: str, budget: Budget, max_slices: int = MAX_SLICES, *, enlarge: bool = False) -> Decode:
     data = read_url(url, budget)
     image = identify(io.BytesIO(data))
     if image is None:
@@ -53,7 +53,8 @@ def open_image(url: str, budget: Budget, max_slices: int = MAX_SLICES) -> Decode
         budget.charge_slow_picture(image.width * image.height)
 
     def decode() -> list[Picture]:
-        with _explain_failure():
+        budget.check_wanted()
+        with explain_failure():
             try:
                 pixels = np.asarray(as_viewed(image))
             except OSError:
@@ -61,7 +62,7 @@ def open_image(url: str, budget: Budget, max_slices: int = MAX_SLICES) -> Decode
                     raise
                 pixels = _jpeg_without_end_marker(data)
         image.close()  # Pillow's own copy would otherwise live as long as this closure.
-        return [Picture(pixels, max_slices)]
+        return [Picture(pixels, max_slices, enlarge=enlarge)]
 
     return decode
 
@@ -78,15 +79,15 @@ def _jpeg_without_end_marker(data: bytes) -> np.ndarray:
     return plain
 
 
-def identify(file: BinaryIO) -> ImageFile.ImageFile | None:
+def identify(file: BinaryIO | str) -> ImageFile.ImageFile | None:
     """Read a picture's header, and decode no pixels. None if the file is not a picture."""
-    with _explain_failure(), suppress(UnidentifiedImageError):
+    with explain_failure(), suppress(UnidentifiedImageError):
         return Image.open(file, formats=FORMATS)
     return None
 
 
 @contextmanager
-def _explain_failure() -> Iterator[None]:
+def explain_failure() -> Iterator[None]:
     try:
         yield
     except Image.DecompressionBombError as error:

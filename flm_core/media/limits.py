@@ -31,6 +31,14 @@ def check_picture_size(width: int, height: int) -> None:
         )
 
 
+def _check_decoding(pixels: int) -> None:
+    if pixels > MAX_DECODED_PIXELS:
+        raise RequestError(
+            f"reaching these frames means decoding {pixels} pixels of video; "
+            f"expected at most {MAX_DECODED_PIXELS}: send a shorter clip"
+        )
+
+
 @dataclass
 class Budget:
     """Running totals for one request, owned by its thread. Exactly at a limit passes."""
@@ -38,6 +46,8 @@ class Budget:
     max_raw_frames: int
     max_raw_bytes: int
     fetch_hosts: Collection[str] = ()
+    check_wanted: Callable[[], None] = lambda: None
+    """Raises if the request has been given up."""
 
     frames: int = field(default=0, init=False)
     raw_bytes: int = field(default=0, init=False)
@@ -46,6 +56,7 @@ class Budget:
     slow_pixels: int = field(default=0, init=False)
     video_packets: int = field(default=0, init=False)
     decoded_pixels: int = field(default=0, init=False)
+    promised_pixels: int = field(default=0, init=False)
     fetched_bytes: int = field(default=0, init=False)
     fetch_seconds: float = field(default=0.0, init=False)
 
@@ -75,7 +86,7 @@ class Budget:
             raise RequestError(
                 f"this is picture {self.pictures} of the request; expected at most {MAX_PICTURES}"
             )
-        self._charge_pixels(width * height)
+        self.charge_pixels(width * height)
 
     def charge_slow_picture(self, pixels: int) -> None:
         """Pay again for a picture that Pillow decodes in Python, a hundred times more slowly."""
@@ -86,23 +97,21 @@ class Budget:
                 f"expected at most {MAX_SLOW_PIXELS}, since they are slow to read: send PNG or JPEG"
             )
 
-    def charge_video(self, frames: int, pixels_each: int) -> None:
-        self.charge_frames(frames)
-        self._charge_pixels(frames * pixels_each)
-
     def charge_decoding(self, packets: int, pixels: int) -> None:
-        """Pay for the video that must be read, and decoded, to reach the frames that are kept."""
+        """Pay for video as it is read and decoded on the way to the frames that are kept."""
+        self.check_wanted()
         self.video_packets += packets
         if self.video_packets > MAX_VIDEO_PACKETS:
             raise RequestError(
-                f"the request's videos hold {self.video_packets} frames; expected at most {MAX_VIDEO_PACKETS}"
+                f"the request's videos have more than {MAX_VIDEO_PACKETS} frames; send a shorter clip"
             )
         self.decoded_pixels += pixels
-        if self.decoded_pixels > MAX_DECODED_PIXELS:
-            raise RequestError(
-                f"reaching these frames means decoding {self.decoded_pixels} pixels of video; "
-                f"expected at most {MAX_DECODED_PIXELS}: send a shorter clip"
-            )
+        _check_decoding(self.decoded_pixels)
+
+    def promise_decoding(self, pixels: int) -> None:
+        """Refuse now what `charge_decoding` would refuse after much work."""
+        self.promised_pixels += pixels
+        _check_decoding(self.promised_pixels)
 
     def charge_frames(self, count: int) -> None:
         self.frames += count
@@ -112,7 +121,7 @@ class Budget:
                 f"expected at most {self.max_raw_frames} (--max-raw-frames)"
             )
 
-    def _charge_pixels(self, count: int) -> None:
+    def charge_pixels(self, count: int) -> None:
         self.pixels += count
         if self.pixels > MAX_REQUEST_PIXELS:
             raise RequestError(

@@ -1,29 +1,142 @@
-"""`video_url`: a video file, as evenly spaced pictures."""
+"""A video part of a request, as timed pictures: which frames to take, and what they cost."""
 
 import io
 import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
-from flm_plugins.base import Picture, RequestError
+from flm_plugins.base import Picture, RequestError, Video
 
-from .limits import Budget, Decode
+from .image import open_image
+from .limits import Budget
 from .url import read_url
 
+if TYPE_CHECKING:
+    from .recording import Recording
+
+DEFAULT_FPS = 1.0
+DEFAULT_MAX_FRAMES = 32
 MAX_FRAME_PIXELS = 1280 * 720  # A frame is one view, which a model shrinks further still.
+MAX_SLICED_PIXELS = 1920 * 1080
+_FRAME_LIST = re.compile(r"\s*data:video/(?:jpeg|jpg|png);base64,", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Footage:
+    """A video, and what was damaged or cut short in it."""
+
+    video: Video
+    warnings: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Selection:
+    fps: float | None = None
+    max_frames: int | None = None
+    start: float = 0.0
+    end: float | None = None
+
+    def span(self, duration: float) -> tuple[float, float]:
+        if self.end is not None and self.end <= self.start:
+            raise RequestError(f"end is {self.end:g} s; expected it after start, which is {self.start:g} s")
+        if self.start >= duration:
+            raise RequestError(f"start is {self.start:g} s, and the video ends at {duration:.1f} s")
+        return self.start, min(duration, self.end or duration)
+
+    def count(self, recording: "Recording", room: int = DEFAULT_MAX_FRAMES) -> int:
+        """`fps` frames a second, but at most `max_frames`. Given neither, a sample that fits `room`."""
+        fps, most = self.fps, self.max_frames
+        if fps is None and most is None:
+            fps, most = DEFAULT_FPS, max(1, min(room, DEFAULT_MAX_FRAMES))
+        start, end = self.span(recording.duration)
+        there = recording.frames * (end - start) / recording.duration
+        return max(1, round(min((end - start) * (fps or math.inf), most or math.inf, there)))
+
+    def moments(self, recording: "Recording", count: int) -> list[float]:
+        """The middles of `count` equal stretches; or, if that is every frame, each one's own time."""
+        start, end = self.span(recording.duration)
+        if count == recording.frames and (start, end) == (0, recording.duration):
+            return recording.times()
+        return [round(start + (index + 0.5) * (end - start) / count, 3) for index in range(count)]
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Of frames that come already decoded: their `times`, or else their rate."""
+
+    fps: float = DEFAULT_FPS
+    times: Sequence[float] = field(default_factory=tuple)
+    duration: float | None = None
+
+    def resolve(self, count: int) -> tuple[list[float], float]:
+        times = list(self.times) or [index / self.fps for index in range(count)]
+        if len(times) != count or times != sorted(times):
+            raise RequestError(
+                f"times has {len(times)} entries; expected one for each of {count} frames, in order"
+            )
+        if self.duration is not None and self.duration < times[-1]:
+            raise RequestError(f"duration is {self.duration:g} s, and the last frame is at {times[-1]:g} s")
+        step = (times[-1] - times[0]) / (count - 1) if count > 1 else 1 / self.fps
+        return times, self.duration or times[-1] + step
+
+    def video(self, pictures: Sequence[Picture]) -> Footage:
+        times, duration = self.resolve(len(pictures))
+        frames = (replace(picture, time=time) for picture, time in zip(pictures, times, strict=True))
+        return Footage(Video(tuple(frames), duration))
 
 
 def require_pyav() -> None:
     if find_spec("av") is None:
-        raise RequestError("reading video needs PyAV, the server's video extra: pip install av")
+        raise RequestError("reading video needs PyAV, the video extra: pip install av")
 
 
-def open_video(url: str, budget: Budget, fps: float | None = None, max_frames: int | None = None) -> Decode:
+def frame_list(url: str | list[str]) -> list[str] | None:
+    """The pictures, if this is a list of them. vLLM's clients join theirs with commas."""
+    if isinstance(url, list):
+        return url
+    return url[header.end() :].split(",", 4096) if (header := _FRAME_LIST.match(url)) else None
+
+
+def open_frame_list(
+    urls: Sequence[str], budget: Budget, selection: Selection, timing: Timing, max_slices: int = 1
+) -> Callable[[], Footage]:
+    """Every picture between the start and the end is taken, up to `max_frames`."""
+    times, duration = timing.resolve(len(urls))
+    start, end = selection.span(duration or math.inf)
+    inside = [i for i, time in enumerate(times) if start <= time and (time < end or selection.end is None)]
+    if not (count := min(len(inside), selection.max_frames or len(inside))):
+        raise RequestError(f"no frame of the list lies between {start:g} s and {end:g} s")
+    chosen = [inside[(2 * index + 1) * len(inside) // (2 * count)] for index in range(count)]
+    budget.charge_frames(count)
+    opened = [open_image(urls[index], budget, max_slices) for index in chosen]
+    timing = replace(timing, times=[times[index] for index in chosen], duration=duration)
+    return lambda: timing.video([picture for decode in opened for picture in decode()])
+
+
+def open_video(url: str, budget: Budget, selection: Selection, max_slices: int = 1) -> Callable[[], Footage]:
     require_pyav()
-    from .clip import Clip
+    from .recording import Reading, open_recording
 
-    clip = Clip(io.BytesIO(read_url(url, budget)), MAX_FRAME_PIXELS)
-    count = clip.count(fps, max_frames, room=budget.max_raw_frames - budget.frames)
-    budget.charge_video(count, math.prod(clip.size))
-    chosen = clip.spread(count)
-    budget.charge_decoding(clip.packets, clip.pixels_to_decode(chosen))
-    return lambda: [Picture(pixels) for pixels in clip.decode(chosen)]
+    warnings: list[str] = []
+    max_pixels = MAX_FRAME_PIXELS if max_slices == 1 else MAX_SLICED_PIXELS
+    reading = Reading(max_pixels, warnings.append, budget.charge_decoding)
+    recording = open_recording(io.BytesIO(read_url(url, budget)), reading)
+    count, area = selection.count(recording, budget.max_raw_frames - budget.frames), math.prod(recording.size)
+    budget.charge_frames(count)
+    budget.charge_pixels(count * area)
+    moments = selection.moments(recording, count)
+    budget.promise_decoding(recording.pixels_to_decode(moments))
+
+    def decode() -> Footage:
+        frames = []
+        for time, pixels in recording.at(moments):
+            budget.charge_pixels(max(0, pixels.size // 3 - area))  # A video may grow part-way.
+            frames.append(Picture(pixels, max_slices, time=time))
+        if not frames:
+            raise RequestError("the video has no frame that can be decoded")
+        return Footage(Video(tuple(frames), recording.duration), warnings)
+
+    return decode

@@ -9,10 +9,10 @@ from queue import Empty, SimpleQueue
 
 from flm_plugins.base import Batchable, Event, Finish, Model, Plan, Progress, Request, Token, ToolCall
 
-from ..errors import ApiError
+from ..errors import HUNG_UP, ApiError
 from .policy import Task
 from .stops import StopFilter
-from .stream import CallEvent, Delta, Reading, Usage
+from .stream import CallEvent, Delta, PromptProgress, Usage
 
 log = logging.getLogger(__name__)
 
@@ -42,13 +42,35 @@ class Call:
         return plans
 
 
-@dataclass(frozen=True)
+class Withdrawn(ApiError):
+    """The request was cancelled before it had a job."""
+
+    def __init__(self) -> None:
+        super().__init__(409, "The request was cancelled.")
+
+
+def cancelled_events(n: int) -> Iterator[CallEvent | None]:
+    return iter([*(Delta(choice, finish_reason="cancel") for choice in range(n)), Usage(Progress(0, 0, 0))])
+
+
+@dataclass(eq=False)
 class Caller:
     id: str
     alias: str | None = None
     """The client's own name for its request. Either name can cancel it."""
     hung_up: Callable[[], bool] = lambda: False
     """Any thread may ask."""
+    cancelled: bool = False
+    _looked: float = 0.0
+
+    def check_wanted(self) -> None:
+        """For slow work before the job exists. It is cheap enough to call for each packet of a video."""
+        if self.cancelled:
+            raise Withdrawn
+        if (now := time.monotonic()) > self._looked + PATIENCE:
+            self._looked = now
+            if self.hung_up():
+                raise ApiError(HUNG_UP, "The client hung up.")
 
 
 class Job:
@@ -156,7 +178,7 @@ class Generation(Task):
                 self.unread = progress.total - progress.processed
                 if self.index == 0:
                     usage.prompt = progress
-                    self.job.emit(Reading(progress, usage.last_step - usage.began))
+                    self.job.emit(PromptProgress(progress, usage.last_step - usage.began))
             case ToolCall() as call:
                 self._called = True
                 self.job.emit(Delta(self.index, tool_call=call))

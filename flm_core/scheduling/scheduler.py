@@ -3,14 +3,15 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 
 from flm_plugins.base import Batchable, Model
 
 from ..errors import ApiError, explain
-from .job import Generation, Job
+from .job import Caller, Generation, Job
 from .policy import Policy
 from .pool import Pool
 
@@ -19,10 +20,11 @@ class Scheduler:
     def __init__(self, pool: Pool, q_len: int, memory: int) -> None:
         self._pool = pool
         self._q_len = q_len
-        self._changed = threading.Condition()  # Guards the next four, and which of a job's choices remain.
+        self._changed = threading.Condition()  # Guards the next five, and which of a job's choices remain.
         self._policy: Policy[Generation] = Policy(memory, pool.size)
         self._preparers = defaultdict[Model, ThreadPoolExecutor](partial(ThreadPoolExecutor, 1, "prepare"))
         self._preparing: dict[Job, Future[object]] = {}
+        self._expected: set[Caller] = set()
         self._closed = False
         self._thread = threading.Thread(target=self._run, name="model", daemon=True)
         self._thread.start()
@@ -33,11 +35,23 @@ class Scheduler:
             running = {choice.job for choice in self._policy.running}
             return {"running": len(running), "waiting": len(self._jobs() - running)}
 
+    @contextmanager
+    def expecting(self, caller: Caller) -> Iterator[None]:
+        """Let a request be cancelled by name while its job is still being made."""
+        with self._changed:
+            self._expected.add(caller)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._expected.discard(caller)
+
     def submit(self, job: Job, *, bounded: bool = True) -> None:
         with self._changed:
             work = [choice.plan.prepare for choice in job.unfinished if choice.plan.prepare]
             for choice in job.unfinished:
                 choice.prepared = not work
+            self._expected.discard(job.caller)
             self._policy.waiting += job.unfinished
             self._admit()
             places = self._q_len + bool(work)  # Even with no queue, a model must get to be prepared.
@@ -47,7 +61,9 @@ class Scheduler:
                 self._end(job)
                 why = f"The queue is full: {self._q_len} requests may wait (--q-len)."
                 raise ApiError(503, "The server is stopping." if self._closed else why)
-            if work:
+            if job.caller.cancelled:
+                self.cancel(job)
+            elif work:
                 self._prepare(job, lambda: [each() for each in work])
 
     def cancel(self, job: Job) -> None:
@@ -61,9 +77,12 @@ class Scheduler:
     def cancel_named(self, name: str) -> int:
         """Return how many jobs have the name. Only one that has it alone is cancelled."""
         with self._changed:
-            named = [job for job in self._jobs() if name in (job.caller.id, job.caller.alias)]
+            jobs = {job.caller: job for job in self._jobs()}
+            named = [caller for caller in (*jobs, *self._expected) if name in (caller.id, caller.alias)]
             if len(named) == 1:
-                self.cancel(named[0])
+                named[0].cancelled = True
+                if named[0] in jobs:
+                    self.cancel(jobs[named[0]])
         return len(named)
 
     def close(self, timeout: float) -> bool:

@@ -6,7 +6,7 @@ from flm_plugins.base import Logprob, Progress, ToolCall
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class PromptProgress:
     """How far the prompt has been read."""
 
     progress: Progress
@@ -49,4 +49,4 @@ class Usage:
         return self.last_token - self.first_token
 
 
-CallEvent = Reading | Delta | Usage
+CallEvent = PromptProgress | Delta | Usage

@@ -6,7 +6,7 @@ from .events import Event, Finish, Logprob, Progress, Token
 from .hooks import ENTRY_POINT_GROUP, hookimpl
 from .model import Capabilities, Check, Device, Model, Plan, Report
 from .options import Options, Precision
-from .request import MAX_SLICES, PENALTY_FIELDS, Message, Picture, Request, Sampling, Tool, ToolCall
+from .request import MAX_SLICES, PENALTY_FIELDS, Message, Picture, Request, Sampling, Tool, ToolCall, Video
 
 __all__ = [
     "ENTRY_POINT_GROUP",
@@ -34,5 +34,6 @@ __all__ = [
     "Token",
     "Tool",
     "ToolCall",
+    "Video",
     "hookimpl",
 ]

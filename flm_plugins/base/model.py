@@ -21,6 +21,8 @@ class Capabilities:
     """`image_url` and `video_url` parts."""
     raw_frames: bool = False
     """`image_raw` and `frames` parts, and `/v1/frames`."""
+    video: bool = False
+    """A video comes as one `Video`. Without this, nothing is refused: its frames come as pictures."""
     logprobs: bool = False
     thinking: bool = False
     tools: bool = False

@@ -26,6 +26,10 @@ class Picture:
     origin: str = ""
     """The part of the request that it came from, such as `messages[0].content[2]`, for error messages."""
     _digest: bytes = field(default=b"", repr=False)
+    time: float | None = field(default=None, kw_only=True)
+    """For a frame of a video: when it is on show, in seconds from the video's start."""
+    enlarge: bool = field(default=False, kw_only=True)
+    """The client asks for all of `max_slices` even if the picture is small."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -40,6 +44,14 @@ class Picture:
             hasher.update(self.pixels.data)
             self._digest = hasher.digest()
         return self._digest
+
+
+@dataclass(frozen=True)
+class Video:
+    frames: tuple[Picture, ...]
+    """At least one, in order. Each has its `time`, and may have a size of its own."""
+    duration: float
+    """In seconds, of the whole video, though the frames may come from a part of it."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +73,8 @@ class ToolCall:
 @dataclass(frozen=True)
 class Message:
     role: Literal["system", "user", "assistant", "tool"]
-    parts: tuple[str | Picture, ...]
+    parts: tuple[str | Picture | Video, ...]
+    """Only a model that declares `video` is given a `Video`. Others get its frames."""
     reasoning: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
 
@@ -69,6 +82,12 @@ class Message:
     def text(self) -> str:
         """The text parts, one to a line."""
         return "\n".join(part for part in self.parts if isinstance(part, str))
+
+    @property
+    def pictures(self) -> list[Picture]:
+        """Videos' frames too."""
+        shown = (part for part in self.parts if not isinstance(part, str))
+        return [picture for part in shown for picture in (part.frames if isinstance(part, Video) else [part])]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,4 +131,4 @@ class Request:
 
     @property
     def pictures(self) -> list[Picture]:
-        return [part for message in self.messages for part in message.parts if isinstance(part, Picture)]
+        return [picture for message in self.messages for picture in message.pictures]

@@ -23,7 +23,7 @@ from .batching import Batchable
 from .events import Event, Finish, Progress, Token
 from .model import Model, Plan
 from .options import Options
-from .request import Message, Picture, Request, Sampling, Tool, ToolCall
+from .request import Message, Picture, Request, Sampling, Tool, ToolCall, Video
 
 _SCHEMA = {
     "type": "object",
@@ -140,6 +140,14 @@ class ModelContract:
             list(_begin(model.warm(pictures)))
             assert _tokens(_answer(model, _ask(*pictures, "What is this?"))), "the answer has no token"
 
+    def test_takes_a_video_if_declared(self, model: Model) -> None:
+        if model.capabilities.video:
+            shapes = {0.5: (50, 90, 3), 61.0: (90, 50, 3)}
+            frames = tuple(Picture(np.zeros(shape, np.uint8), time=time) for time, shape in shapes.items())
+            assert _tokens(_answer(model, _ask(Video(frames, 62), "What happens?"))), (
+                "the answer has no token"
+            )
+
     def test_gives_logprobs_if_declared(self, model: Model) -> None:
         if model.capabilities.logprobs:
             entries = [t.logprob for t in _tokens(_answer(model, _ask("Hi.", top_logprobs=2))) if t.text]
@@ -168,7 +176,7 @@ class ModelContract:
             assert isinstance(calls[0].arguments["sunny"], bool), "the argument has lost its type"
 
 
-def _ask(*parts: str | Picture, **fields: Any) -> Request:
+def _ask(*parts: str | Picture | Video, **fields: Any) -> Request:
     return replace(
         Request((Message("user", parts),), max_tokens=8, sampling=Sampling(temperature=0)), **fields
     )

@@ -18,7 +18,13 @@ class MiniCpmV47(OnnxModel):
     name = "minicpm-v-4.7:1b"
     description = "MiniCPM-V 4.7 1B by OpenBMB"
     capabilities = Capabilities(
-        vision=True, raw_frames=True, logprobs=True, thinking=True, tools=True, structured_output=True
+        vision=True,
+        raw_frames=True,
+        video=True,
+        logprobs=True,
+        thinking=True,
+        tools=True,
+        structured_output=True,
     )
     source: ClassVar[Source | Path] = Source(
         "openbmb/MiniCPM-V-4.7-1B",

@@ -8,7 +8,7 @@ from flm_plugins.base.runtime.checkpoint import Checkpoint
 from flm_plugins.base.runtime.text import Dialect
 
 from .decoder import Qwen35
-from .layout import PLACEHOLDER
+from .layout import PLACEHOLDER, VIDEO_PLACEHOLDER
 from .tool_format import XmlToolFormat
 from .vision import MiniCpmVision
 
@@ -20,6 +20,7 @@ DIALECT = Dialect(
     # The filters are the publisher's advice. The penalty is FastFlowLM's, against lists that loop.
     sampling=Sampling(temperature=0.7, top_p=0.95, top_k=100, presence_penalty=1.5, repeat_last_n=64),
     picture_marker=PLACEHOLDER,
+    video_marker=VIDEO_PLACEHOLDER,
     plain_tokens=_GROUNDING_TAGS,
     tool_format=XmlToolFormat(),
 )

@@ -1,7 +1,7 @@
 """A picture's tokens, and their places on its canvas.
 
 All of a picture's tokens share one time. Its slices tile a canvas, the overview is stretched over it,
-and the markers sit on the corners.
+and the markers sit on the corners. A video is such canvases back to back, with no numbers and no times.
 """
 
 import numpy as np
@@ -11,6 +11,7 @@ from flm_plugins.base.runtime.architecture import Layout, Markup, Positions, tex
 from .slicing import Size, Slicing
 
 PLACEHOLDER = "<|image_pad|>"
+VIDEO_PLACEHOLDER = "<|video_pad|>"
 
 
 def numbered(number: int, canvas: Layout, markup: Markup) -> Layout:
@@ -52,4 +53,4 @@ def lay_out_canvas(slicing: Slicing, cell: int, markup: Markup, placeholder: int
             mark("<slice>", top, left)
             view(piece, top, left, piece)
             mark("</slice>", top + height - 1, left + width - 1)
-    return Layout(ids, np.concatenate(places))
+    return Layout(ids, np.concatenate(places), placeholder)

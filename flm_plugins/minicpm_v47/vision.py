@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from itertools import takewhile
+from functools import cache
+from itertools import count, takewhile
 
 import numpy as np
 
@@ -34,6 +35,7 @@ class MiniCpmVision(Vision):
         config.require("merger_times", 1)
         self.tower = Siglip(config["vision_config"], processor)
         self.placeholder = config["image_token_id"]
+        self._video_placeholder: int = config["video_token_id"]
         self._newline: int = config["newline_id"]
         self._merge_after: int = config["insert_layer_id"]
         self._output_width: int = config["text_config"]["hidden_size"]
@@ -41,10 +43,17 @@ class MiniCpmVision(Vision):
         self._cell = self.tower.patch * math.prod(self.merges)
 
     def lay_out(self, pictures: Sequence[Picture], markup: Markup) -> list[Layout]:
-        slicings = [self._slicing(picture) for picture in pictures]
-        canvases = {s: lay_out_canvas(s, self._cell, markup, self.placeholder) for s in set(slicings)}
-        layouts = [numbered(number, canvases[s], markup) for number, s in enumerate(slicings)]
-        tokens = sum(len(layout.ids) + 1 for layout in layouts)  # The template puts a newline after each.
+        canvas = cache(lambda slicing, placeholder: lay_out_canvas(slicing, self._cell, markup, placeholder))
+        layouts, numbers, tokens = [], count(), 0
+        for picture in pictures:
+            if picture.time is None:
+                layouts.append(
+                    numbered(next(numbers), canvas(self._slicing(picture), self.placeholder), markup)
+                )
+                tokens += 1  # The template puts a newline after each.
+            else:
+                layouts.append(canvas(self._slicing(picture), self._video_placeholder))
+            tokens += len(layouts[-1].ids)
         if tokens > MAX_PICTURE_TOKENS:
             raise RequestError(
                 f"The {len(pictures)} pictures take {tokens} prompt tokens, and the limit is "

@@ -16,6 +16,11 @@ class Tiling:
     longest_edge: int
     """Every picture, however small, is first scaled to this."""
 
+    def for_size(self, size: Size) -> "Tiling":
+        """With about as many tiles as the picture's own pixels fill: enlarging shows nothing new."""
+        tiles = max(1, math.ceil(max(size) / self.tile - 0.5))
+        return Tiling(self.tile, min(self.longest_edge, tiles * self.tile))
+
     def grid(self, size: Size, max_slices: int) -> Size:
         """Rows and columns of tiles; (0, 0) if the picture is seen only as a whole."""
         if max_slices == 1:

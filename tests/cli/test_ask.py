@@ -5,8 +5,9 @@ import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 
-from tests.media.samples import saved, scene, video
+from tests.media.samples import numbered, saved, scene, video
 from tests.support import ROOT, Server, free_port
 
 from .command import colours_in, digests, flm, seen, solid, started
@@ -31,6 +32,28 @@ def test_pictures_and_videos_arrive_whole_and_in_order_with_or_without_raw_frame
     slices = [part["slices"] for part in json.loads(done.stdout)["messages"][0]["parts"][:3]]
     assert slices == [9, 1, 1]
     assert "Reading the prompt: 100%" in done.stderr
+
+
+def test_a_stretch_of_a_video_is_sent_with_its_times_and_detail(scripted_server, tmp_path):
+    (clip := tmp_path / "clip.mp4").write_bytes(video(numbered(90)))
+    flags = ["--start", 2, "--end", "0:05", "--detail", "high", "--json", "-m", "watching:1"]
+    answer = json.loads(flm("ask", clip, "What?", *flags, "--url", scripted_server.url).stdout)
+    frames = json.loads(answer["text"])["messages"][0]["parts"][0]["frames"]
+    found = [(frame["time"], int(frame["stripes"], 2), frame["slices"]) for frame in frames]
+    assert found == [(2.5, 25, 9), (3.5, 35, 9), (4.5, 45, 9)]
+    assert answer["videos"][0]["times"] == [2.5, 3.5, 4.5]
+
+
+@pytest.mark.parametrize("kind", ["mjpeg", "PNG", "WEBP"])
+def test_a_video_that_begins_like_a_picture_is_read_to_its_end(scripted_server, tmp_path, kind):
+    if kind == "mjpeg":
+        (tmp_path / "clip").write_bytes(video(numbered(4), kind, kind))
+    else:
+        first, *others = map(Image.fromarray, numbered(4))
+        first.save(tmp_path / "clip", kind, save_all=True, append_images=others, duration=100)
+    flags = ["--max-frames", 4, "-m", "watching:1", "--url", scripted_server.url]
+    seen_by_model = json.loads(flm("ask", tmp_path / "clip", "What?", *flags).stdout)
+    assert [int(f["stripes"], 2) for f in seen_by_model["messages"][0]["parts"][0]["frames"]] == [0, 1, 2, 3]
 
 
 def test_the_server_is_found_by_its_own_variable_or_by_an_openai_base_url(scripted_server):
@@ -72,7 +95,7 @@ def test_a_key_is_sent_and_a_server_that_is_still_preparing_is_waited_for(tmp_pa
 
 
 def test_the_toy_names_the_colours_of_a_video(toy_server, tmp_path):
-    (tmp_path / "clip.mp4").write_bytes(video(solid("blue", "red", "green").repeat(5, axis=0)))
+    (tmp_path / "clip.mp4").write_bytes(video(solid("blue", "red", "green").repeat(10, axis=0)))
     done = flm("ask", tmp_path / "clip.mp4", "What colours?", "--url", toy_server.url)
     assert colours_in(done.stdout) == ["blue", "red", "green"]
 

@@ -10,7 +10,7 @@ import numpy as np
 import pillow_heif
 from PIL import Image
 
-from flm_core.media import Budget, open_image, open_video
+from flm_core.media import Budget, Selection, open_image, open_video
 
 
 def budget(frames=128, raw_bytes=128 << 20, hosts=()):
@@ -48,18 +48,28 @@ def png(width, height, depth=8, colour_type=2, rows=b""):
     return b"\x89PNG\r\n\x1a\n" + chunks
 
 
-def video(frames, container="mp4", codec="libx264", rate=10, stamps=None, turn=None, aspect=None, **options):
+def video(
+    frames,
+    container="mp4",
+    codec="libx264",
+    rate=10,
+    stamps=None,
+    turn=None,
+    aspect=None,
+    pix_fmt="yuv420p",
+    **options,
+):
     file = io.BytesIO()
     with av.open(file, "w", format=container) as output:
         stream = output.add_stream(codec, rate, options=options)
         stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = {"ffv1": "bgr0", "mjpeg": "yuvj420p", "gif": "rgb8"}.get(codec, "yuv420p")
+        stream.pix_fmt = {"ffv1": "bgr0", "mjpeg": "yuvj420p", "gif": "rgb8"}.get(codec, pix_fmt)
         if turn:
             stream.set_display_rotation(*turn)
         if aspect:
             stream.codec_context.sample_aspect_ratio = aspect
         for number, pixels in enumerate(frames):
-            frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
+            frame = av.VideoFrame.from_ndarray(pixels, format="rgba" if pixels.shape[2] == 4 else "rgb24")
             frame.pts = stamps[number] if stamps else number
             output.mux(stream.encode(frame))
         output.mux(stream.encode())
@@ -75,7 +85,8 @@ def numbered(count):
 
 
 def number_of(pixels):
-    return int(np.packbits(pixels[24, 4::8, 1] > 127)[0])
+    height, width, _ = pixels.shape
+    return int(np.packbits(pixels[height // 2, (2 * np.arange(8) + 1) * width // 16, 1] > 127)[0])
 
 
 def read_picture(data):
@@ -84,8 +95,15 @@ def read_picture(data):
     return picture.pixels
 
 
+def open_clip(data, spend=None, **sampling):
+    return open_video(b64(data), spend or budget(), Selection(**sampling))
+
+
 def read_video(data, spend=None, **sampling):
-    return [picture.pixels for picture in open_video(b64(data), spend or budget(), **sampling)()]
+    """The frames of a sound video."""
+    footage = open_clip(data, spend, **sampling)()
+    assert not footage.warnings
+    return [picture.pixels for picture in footage.video.frames]
 
 
 def distance(found, expected):

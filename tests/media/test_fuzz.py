@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
-from flm_core.media import open_image, open_raw, open_video
+from flm_core.media import open_image, open_raw
 from flm_core.media.image import FORMATS
 from flm_plugins.base import RequestError
 
-from .samples import b64, budget, numbered, saved, scene, video
+from .samples import b64, budget, numbered, open_clip, saved, scene, video
 
 COUNT = int(os.environ.get("FLM_TEST_FUZZ_COUNT", "900"))
 EXTREMES = [b"\0\0\0\0", b"\xff\xff\xff\xff", b"\x7f\xff\xff\xff", b"\0\0\x10\0", b"\1\0\0\0"]
@@ -52,7 +52,7 @@ def videos():
         ("h264", "libx264"),
     ]
     files = [video(numbered(6), container, codec) for container, codec in [*kinds, ("gif", "gif")]]
-    return files, lambda data: open_video(b64(data), budget(), max_frames=3)
+    return files, lambda data: lambda: open_clip(data, max_frames=3)().video.frames
 
 
 def urls():

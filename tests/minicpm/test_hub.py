@@ -1,14 +1,19 @@
 """Downloading, against a mock of the hub."""
 
 import hashlib
+import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from flm_plugins.base.runtime import Source
+from flm_plugins.minicpm_v47 import MiniCpmV47
 from tests.support import ROOT, TOY, Server, wait_until
 from tools.layout import HUB_ID, REVISION
 
@@ -19,8 +24,13 @@ class Files(BaseHTTPRequestHandler):
     def do_HEAD(self):
         hub = self.server
         folder, name = self.path.rsplit("/", 1)
-        if name in hub.refused or folder != f"/{HUB_ID}/resolve/{REVISION}":
+        if name in hub.refused or folder != f"/{HUB_ID}/resolve/{hub.revision}":
             self.send_error(403)
+            return b""
+        if not (hub.folder / name).exists():
+            self.send_response(404)
+            self.send_header("X-Error-Code", "EntryNotFound")
+            self.end_headers()
             return b""
         content = (hub.folder / name).read_bytes()
         self.send_response(200)
@@ -43,6 +53,7 @@ def hub(small, tmp_path):
     """It serves the small checkpoint at the pinned revision, and at first refuses the weights."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Files) as hub:
         hub.folder, hub.refused, hub.downloads = small, {"model.safetensors"}, []
+        hub.revision = REVISION
         hub.env = {
             "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
             "HF_HUB_OFFLINE": "0",
@@ -55,12 +66,14 @@ def hub(small, tmp_path):
         hub.shutdown()
 
 
-def flm(hub, *arguments, pinned=None):
-    """(exit status, output). `pinned` takes the place of the published weights' SHA-256."""
+def flm(hub, *arguments, pinned=None, source=None):
+    """(exit status, output). `pinned` takes the place of the weights' SHA-256, and `source` of it all."""
     script = "from flm_core.cli import main; main()"
-    if pinned:
-        pin = f"M.source = dataclasses.replace(M.source, weights_sha256='{pinned}')"
-        script = f"import dataclasses; from flm_plugins.minicpm_v47 import MiniCpmV47 as M; {pin}; {script}"
+    if source := source or (pinned and replace(MiniCpmV47.source, weights_sha256=pinned)):
+        imports = (
+            "from flm_plugins.base.runtime import Source; from flm_plugins.minicpm_v47 import MiniCpmV47"
+        )
+        script = f"{imports}; MiniCpmV47.source = {source!r}; {script}"
     command = [sys.executable, "-c", script, *arguments]
     done = subprocess.run(
         command, cwd=ROOT, env=os.environ | hub.env, capture_output=True, text=True, timeout=120
@@ -109,6 +122,21 @@ def test_weights_that_are_not_the_pinned_ones_are_thrown_away(hub, tmp_path):
     status, output = flm(hub, "pull", MODEL)
     assert status == 1 and "SHA-256" in output
     assert not list(tmp_path.rglob("model.safetensors"))
+
+
+def test_a_source_needs_only_its_repository(hub):
+    hub.revision, hub.refused = "main", set()
+    assert flm(hub, "pull", MODEL, source=Source(HUB_ID))[0] == 0
+    assert MODEL in flm(hub, "list", "--quiet", "--filter", "installed", source=Source(HUB_ID))[1]
+
+
+def test_another_kind_of_model_is_refused_before_its_weights_are_fetched(hub, small, tmp_path):
+    hub.folder, hub.refused = shutil.copytree(small, tmp_path / "other"), set()
+    config = hub.folder / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_bytes()) | {"model_type": "llava"}))
+    status, output = flm(hub, "pull", MODEL)
+    assert status == 1 and "llava" in output
+    assert "config.json" in hub.downloads and "model.safetensors" not in hub.downloads
 
 
 def test_serving_a_refused_model_by_name_fails(hub):

@@ -15,7 +15,7 @@ from tests.minicpm.colours import frames
 from tests.oracle.cases import user
 from tests.oracle.compare import load_model, open_model, tokens_of
 from tools.layout import TOY
-from tools.outliers import plant
+from tools.outliers import FACTOR, plant
 
 ANSWERS = ["red blue", "green", "yellow purple white"]
 FASTEST = {"tower": "int8", "decoder": "int8", "head": "int8", "keys": "int8"}
@@ -86,7 +86,7 @@ def test_a_dead_channel_in_the_tower_costs_no_precision(small, tmp_path, layer, 
     ],
 )
 def test_outliers_step_only_their_layers_down_and_the_answers_stay_right(tmp_path, mlps, expected):
-    folder = plant(TOY, tmp_path / "planted", mlps)
+    folder = plant(TOY, tmp_path / "planted", mlps, 4 * FACTOR)
     assert not open_model(folder, tmp_path, "int8").check(lambda *_: None).passed
 
     model = load_model(folder, tmp_path, "auto")

@@ -44,6 +44,11 @@ def test_colours_in_order(chat, shape):
         assert reply(chat, user(raw_part(frames(names, *shape)), DESCRIBE)).content == names
 
 
+@pytest.mark.parametrize("names", ["blue", "red red red", "white yellow yellow purple"])
+def test_colours_of_a_video_in_order(chat, names):
+    assert reply(chat, user(raw_part(frames(names), video=True), DESCRIBE)).content == names
+
+
 def test_any_wording_in_any_place(chat):
     red, blue = map(image_part, frames("red blue"))
     for parts in (

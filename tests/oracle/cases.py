@@ -1,8 +1,10 @@
 """The conversations on which the plugin must agree with transformers."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from flm_plugins.base import Message, Picture, Request, Sampling, Tool, ToolCall
+from flm_plugins.base import Message, Picture, Request, Sampling, Tool, ToolCall, Video
 
 GREEDY = Sampling(temperature=0, ignore_eos=True)
 
@@ -13,6 +15,10 @@ def picture(seed, height=224, width=398, max_slices=1):
     blocks = rng.integers(0, 176, (height // 32 + 1, width // 32 + 1, 3)).repeat(32, 0).repeat(32, 1)
     pixels = blocks[:height, :width] + rng.integers(0, 80, (height, width, 3))
     return Picture(pixels.astype(np.uint8), max_slices)
+
+
+def video(*frames):
+    return Video(tuple(replace(frame, time=second) for second, frame in enumerate(frames)), len(frames))
 
 
 def user(*parts):
@@ -43,6 +49,11 @@ CASES = {
         user("And this?", picture(8, 240, 320)),
         assistant("A floor."),
         user("Which is darker?"),
+    ),
+    "video": ask(user(video(*map(picture, range(5))), "Describe the video.")),
+    "sliced video": ask(user("Watch:", video(picture(0, 500, 900, 4), picture(1, 500, 900, 4)))),
+    "videos among pictures": ask(
+        user(picture(0), video(picture(1), picture(2)), video(picture(3, 398, 224)), picture(4), "Which?")
     ),
     "thinking": ask(user(picture(9), "Why?"), thinking=True),
     "after a tool call": ask(

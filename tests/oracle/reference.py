@@ -9,8 +9,9 @@ from PIL import Image
 from transformers import MiniCPMV4_7ForConditionalGeneration, MiniCPMV4_7Processor, PreTrainedTokenizerFast
 from transformers.models.minicpmv4_6.image_processing_pil_minicpmv4_6 import MiniCPMV4_6ImageProcessorPil
 
-from flm_plugins.base import Message, Request
+from flm_plugins.base import Message, Picture, Request, Video
 
+KINDS = {Picture: "image", Video: "video"}
 MARKERS = {
     "image_token": "<|image_pad|>",
     "video_token": "<|video_pad|>",
@@ -35,11 +36,23 @@ class Answer:
     """(answer tokens, vocabulary)"""
 
 
-class StillsProcessor(MiniCPMV4_7Processor):
-    """The video processor needs torchvision and is never used, so the picture processor stands in for it."""
-
+class Processor(MiniCPMV4_7Processor):
     def check_argument_for_proper_class(self, argument_name, argument):
         return type(argument)
+
+
+class FrameByFrame(MiniCPMV4_6ImageProcessorPil):
+    """The video processor needs torchvision. This resizes each frame as a picture, under the video's keys."""
+
+    def __call__(self, videos, max_slice_nums, **_):
+        frames = [Image.fromarray(np.asarray(frame)) for video in videos for frame in video]
+        found = super().__call__(frames, max_slice_nums=max_slice_nums, return_tensors="pt")
+        return {
+            "pixel_values_videos": found["pixel_values"],
+            "target_sizes_videos": found["target_sizes"],
+            "grids_videos": torch.tensor(np.array(found["grids"])),
+            "num_frames_per_video": torch.tensor(list(map(len, videos))),
+        }
 
 
 def load_processor(folder: Path) -> MiniCPMV4_7Processor:
@@ -48,11 +61,13 @@ def load_processor(folder: Path) -> MiniCPMV4_7Processor:
     )
     pictures = MiniCPMV4_6ImageProcessorPil.from_pretrained(folder)
     template = (folder / "chat_template.jinja").read_text(encoding="utf-8")
-    return StillsProcessor(pictures, pictures, tokenizer, chat_template=template)
+    return Processor(pictures, FrameByFrame.from_pretrained(folder), tokenizer, chat_template=template)
 
 
 def as_chat(message: Message) -> dict:
-    parts = [{"type": "text", "text": p} if isinstance(p, str) else {"type": "image"} for p in message.parts]
+    parts = [
+        {"type": "text", "text": p} if isinstance(p, str) else {"type": KINDS[type(p)]} for p in message.parts
+    ]
     calls = [{"type": "function", "function": asdict(call)} for call in message.tool_calls]
     return {
         "role": message.role,
@@ -80,12 +95,19 @@ class Oracle:
         if not request.pictures:
             return self.processor(text=[text])
         (limit,) = {picture.max_slices for picture in request.pictures}
-        images = [Image.fromarray(picture.pixels) for picture in request.pictures]
-        return self.processor(text=[text], images=images, max_slice_nums=limit)
+        parts = [part for message in request.messages for part in message.parts]
+        images = [Image.fromarray(part.pixels) for part in parts if isinstance(part, Picture)]
+        videos = [
+            [Image.fromarray(f.pixels) for f in part.frames] for part in parts if isinstance(part, Video)
+        ]
+        return self.processor(text=[text], images=images or None, videos=videos or None, max_slice_nums=limit)
 
     def positions(self, inputs) -> np.ndarray:
         positions, _ = self.model.model.get_rope_index(
-            inputs["input_ids"], inputs["mm_token_type_ids"], inputs.get("target_sizes")
+            inputs["input_ids"],
+            inputs["mm_token_type_ids"],
+            inputs.get("target_sizes"),
+            inputs.get("target_sizes_videos"),
         )
         return positions[:, 0].numpy()
 

@@ -108,6 +108,11 @@ class TestDefaultPrecision:
         content = [image_part(photograph("chelsea.png")), text_part("What animal is this?")]
         assert "cat" in ask(server, content, temperature=0, max_tokens=16).choices[0].message.content.lower()
 
+    def test_a_small_picture_is_enlarged_only_for_high_detail(self, server):
+        parts = [image_part(photograph("chelsea.png")[:100], detail=detail) for detail in ("auto", "high")]
+        views = [ask(server, [part], max_tokens=1).usage.prompt_tokens // 64 for part in parts]
+        assert views == [1, 5]
+
     def test_raw_frames_are_refused(self, server):
         with pytest.raises(openai.BadRequestError, match="minicpm"):
             ask(server, [raw_part(np.zeros((1, 8, 8, 3), np.uint8))])

@@ -19,6 +19,20 @@ def test_grids(size, grid):
     assert PUBLISHED.grid(size, 1) == (0, 0)
 
 
+@pytest.mark.parametrize(
+    ("size", "grid"),
+    [
+        ((1, 1), (0, 0)),
+        ((480, 640), (0, 0)),
+        ((768, 1024), (2, 2)),
+        ((1080, 1920), (3, 4)),
+        ((4000, 6000), (3, 4)),
+    ],
+)
+def test_a_picture_gets_about_as_many_tiles_as_it_fills(size, grid):
+    assert PUBLISHED.for_size(size).grid(size, 9) == grid
+
+
 @settings(derandomize=True, deadline=None)
 @given(sides, sides)
 def test_the_longer_side_has_four_tiles_and_the_shorter_its_share(height, width):

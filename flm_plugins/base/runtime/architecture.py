@@ -1,7 +1,7 @@
 """What a plugin tells the toolkit about its model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -35,6 +35,10 @@ class Layout:
     ids: list[int]
     positions: Positions
     """Counted from the picture's first token. What follows starts one past the largest."""
+    placeholder: int | None = None
+    """If it is not the `Vision`'s."""
+    variant: Hashable = None
+    """Whatever decides its views besides the pixels and `max_slices`. Caches tell views apart by it."""
 
 
 class Vision(ABC):

@@ -32,7 +32,10 @@ class Config(dict[str, Any]):
         self.path = path
 
     def __missing__(self, key: str) -> Any:
-        raise ModelError(f"{self.path} has no {key!r}: it belongs to another kind of model.")
+        raise ModelError(
+            f"{self.path} has no {key!r}. Unless it is another kind of model's, the plugin must give "
+            "transformers' default for that, with `setdefault`."
+        )
 
     def require(self, key: str, value: object) -> None:
         """Refuse a variant of the architecture that the graphs do not describe. Absent means `value`."""
@@ -56,15 +59,25 @@ def read_json(path: Path) -> Config:
         return Config(json.loads(path.read_bytes(), object_hook=lambda values: Config(values, path)), path)
 
 
-class Checkpoint:
+class Configuration:
+    """A checkpoint's JSON files, which are downloaded before its weights."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.config = self.json("config.json")
+
+    def json(self, name: str) -> Config:
+        return read_json(self.folder / name)
+
+
+class Checkpoint(Configuration):
     """Tensors are read from the file, never mapped: mapped pages would stay in the process's memory.
 
     Every token reads rows of it. So it is held open, and a server outlives its deletion or replacement.
     """
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.config = self.json("config.json")
+        super().__init__(folder)
         self._path = folder / WEIGHTS
         self._lock = threading.Lock()  # Guards the file's position.
         try:
@@ -81,9 +94,6 @@ class Checkpoint:
             raise ModelError(f"{self._path} is missing.") from None
         except (OSError, SafetensorError) as error:
             raise ModelError(f"{self._path} is truncated or not a safetensors file: {error}") from error
-
-    def json(self, name: str) -> Config:
-        return read_json(self.folder / name)
 
     def is_current(self) -> bool:
         """Whether the folder still holds what was opened."""

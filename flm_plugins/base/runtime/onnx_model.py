@@ -11,7 +11,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, cast
 
 from flm_plugins.base import Check, Device, Event, Model, Options, Picture, Plan, Report, Request
 
@@ -39,7 +39,7 @@ class OnnxModel(Model):
         elif isinstance(self.source, Path):
             self._folder = self.source
         else:
-            self._folder, self._download = self._home / f"checkpoint-{self.source.revision[:12]}", self.source
+            self._folder, self._download = self._home / self.source.folder_name, self.source
         self._lock = threading.Lock()  # Guards `_instance`, which any thread may open.
         self._instance: Instance | None = None
 
@@ -64,7 +64,7 @@ class OnnxModel(Model):
             from .storage.hub import download
 
             candidate_devices(self.options)  # A missing device is reported before gigabytes are fetched.
-            download(self._download, self._folder, report, again=force)
+            download(self._download, self._folder, report, self._vet, again=force)
         if force:  # Only now: a download that fails must leave the model as it was.
             delete([self._converted()])
         self.instance().prepare(report)
@@ -136,6 +136,16 @@ class OnnxModel(Model):
                 architecture = self.describe(checkpoint)
                 self._instance = Instance(checkpoint, architecture, self._converted(), self.options)
             return self._instance
+
+    def _vet(self, folder: Path) -> None:
+        from .checkpoint import Configuration
+        from .text import ChatFormat
+
+        try:
+            architecture = self.describe(cast("Checkpoint", Configuration(folder)))
+        except AttributeError:  # This `describe` reads tensors, so it must wait for them.
+            return
+        ChatFormat(folder, architecture.dialect, architecture.decoder.vocabulary)
 
     def _engine(self) -> Engine | None:
         instance = self._instance

@@ -1,14 +1,13 @@
 """The chat routes."""
 
-from typing import Any
-
 from flask import Blueprint, Response, jsonify, request
 
 from flm_core.http import exchange, replies
 from flm_core.http.body import read_json
 from flm_core.http.openapi import documented
-from flm_core.http.sse import event_stream
-from flm_core.scheduling.job import Call
+from flm_core.http.sse import Json, event_stream
+from flm_core.scheduling.admission import Hold
+from flm_core.scheduling.job import Call, Caller, Withdrawn, cancelled_events
 
 from .parse import to_call
 from .render import Completion
@@ -24,9 +23,16 @@ _schema = ChatRequest()
 def completions() -> Response:
     """Answer a conversation, whole or as a stream."""
     this = exchange.current()
-    call, body = _read_call(this)
-    events = this.ask(call, body.get("request_id"), live=body["stream"])
-    completion = Completion(call.model.name, call.n, logprobs=body["logprobs"])
+    body, hold = _read_body(this)
+    caller = this.caller(body.get("request_id"))
+    try:
+        call, videos = _parse(this, body, caller, hold)
+    except Withdrawn:
+        model, videos = this.service.registry.find(body.get("model")), []
+        events = cancelled_events(body["n"])
+    else:
+        model, events = call.model, this.ask(call, caller, live=body["stream"])
+    completion = Completion(model.name, body["n"], videos, logprobs=body["logprobs"])
     if not body["stream"]:
         return jsonify(completion.whole(events))
     usage_apart = body["stream_options"].get("include_usage", False)
@@ -40,16 +46,19 @@ def completions() -> Response:
 def input_tokens() -> Response:
     """Count a request's prompt tokens without running it."""
     this = exchange.current()
-    return jsonify(
-        object="response.input_tokens", input_tokens=this.service.count_tokens(_read_call(this)[0])
-    )
+    body, hold = _read_body(this)
+    call, _ = _parse(this, body, this.caller(), hold)
+    return jsonify(object="response.input_tokens", input_tokens=this.service.count_tokens(call))
 
 
-def _read_call(this: exchange.Exchange) -> tuple[Call, dict[str, Any]]:
-    """The call, and the body without its messages: their base64 is freed here."""
+def _read_body(this: exchange.Exchange) -> tuple[Json, Hold]:
     hold = this.admit()
-    body = _schema.parse(read_json(hold, shape=CHAT_JSON))
-    call = to_call(body, this.service, hold, request.content_length or 0)
+    return _schema.parse(read_json(hold, shape=CHAT_JSON)), hold
+
+
+def _parse(this: exchange.Exchange, body: Json, caller: Caller, hold: Hold) -> tuple[Call, list[Json]]:
+    """It takes the messages out of the body, which frees their base64."""
+    call, videos = to_call(body, this.service, caller, hold, request.content_length or 0)
     del body["messages"]
     hold(sum(picture.pixels.nbytes for picture in call.request.pictures))
-    return call, body
+    return call, videos

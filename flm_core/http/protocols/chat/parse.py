@@ -8,8 +8,10 @@ import msgspec
 
 from flm_core.http.bounded_json import parse_json
 from flm_core.http.pictures import decode_parts
+from flm_core.http.sse import Json
+from flm_core.media import Footage
 from flm_core.scheduling.admission import Hold
-from flm_core.scheduling.job import Call
+from flm_core.scheduling.job import Call, Caller
 from flm_core.service import Needs, Service
 from flm_plugins.base import (
     PENALTY_FIELDS,
@@ -21,6 +23,7 @@ from flm_plugins.base import (
     Sampling,
     Tool,
     ToolCall,
+    Video,
 )
 
 MAX_SCHEMA_BYTES = 64 << 10
@@ -37,10 +40,54 @@ _PART_NEEDS = {
 Body = Mapping[str, Any]
 
 
-def to_call(body: Body, service: Service, hold: Hold, body_bytes: int) -> Call:
+def to_call(
+    body: Body, service: Service, caller: Caller, hold: Hold, body_bytes: int
+) -> tuple[Call, list[Json]]:
+    """The call, and an account of each video for the reply. Cheap checks come first, and pictures last."""
     model = service.choose_model(body.get("model"), _needs(body))
+    request = _request(body, model)
+    contents = [
+        {f"messages[{i}].content[{j}]": part for j, part in enumerate(_parts(message))}
+        for i, message in enumerate(body["messages"])
+    ]
+    wanted = {origin: part for parts in contents for origin, part in parts.items() if part["type"] != "text"}
+    decoded = decode_parts(_with_rates(wanted, body), service, caller, hold, body_bytes)
+
+    def filled(message: Message, parts: Mapping[str, Body]) -> Message:
+        content: list[str | Picture | Video] = []
+        for origin, part in parts.items():
+            shown = decoded[origin] if origin in decoded else [part["text"]]
+            if isinstance(shown, Footage):
+                content += [shown.video] if model.capabilities.video else shown.video.frames
+            else:
+                content += shown
+        return replace(message, parts=tuple(content))
+
+    request = replace(request, messages=tuple(map(filled, request.messages, contents)))
     stops = [body["stop"]] if isinstance(body["stop"], str) else body["stop"]
-    return Call(model, _request(body, model, service, hold, body_bytes), body["n"], stops)
+    accounts = [_account(origin, shown) for origin in wanted if isinstance(shown := decoded[origin], Footage)]
+    return Call(model, request, body["n"], stops), accounts
+
+
+def _with_rates(parts: Mapping[str, Body], body: Body) -> dict[str, Body]:
+    """`mm_processor_kwargs.fps` is for videos that name no rate of their own. Its last entry goes on."""
+    rated, rates = dict(parts), body["mm_processor_kwargs"].get("fps", [])
+    videos = [origin for origin, part in parts.items() if part["type"] == "video_url"]
+    for origin, fps in zip(videos, rates + rates[-1:] * len(videos), strict=False):
+        given = parts[origin]["video_url"]
+        given = {"url": given} if isinstance(given, str) else given
+        rated[origin] = {"type": "video_url", "video_url": {"fps": fps, **given}}
+    return rated
+
+
+def _account(origin: str, footage: Footage) -> Json:
+    times = [frame.time for frame in footage.video.frames]
+    return {
+        "part": origin,
+        "times": times,
+        "duration": round(footage.video.duration, 3),
+        "warnings": footage.warnings,
+    }
 
 
 def _needs(body: Body) -> Needs:
@@ -72,11 +119,11 @@ def _thinking_field(body: Body) -> str | None:
     return next((field for field, on in asked.items() if on), None)
 
 
-def _request(body: Body, model: Model, service: Service, hold: Hold, body_bytes: int) -> Request:
-    """The cheap checks come first, and the pictures last."""
+def _request(body: Body, model: Model) -> Request:
+    """Its messages have no parts yet."""
     _check_text_size(body, CHARACTERS_PER_TOKEN * max(model.context_length(), 32768))
     tools = _tools(body) if model.capabilities.tools else ()
-    request = Request(
+    return Request(
         messages=tuple(
             _without_parts(message, f"messages[{i}]") for i, message in enumerate(body["messages"])
         ),
@@ -89,20 +136,6 @@ def _request(body: Body, model: Model, service: Service, hold: Hold, body_bytes:
         tool_choice=_tool_choice(body, tools),
         parallel_tool_calls=body["parallel_tool_calls"],
     )
-    contents = [
-        {f"messages[{i}].content[{j}]": part for j, part in enumerate(_parts(message))}
-        for i, message in enumerate(body["messages"])
-    ]
-    wanted = {origin: part for parts in contents for origin, part in parts.items() if part["type"] != "text"}
-    pictures = decode_parts(wanted, service, hold, body_bytes)
-
-    def filled(message: Message, parts: Mapping[str, Body]) -> Message:
-        content: list[str | Picture] = []
-        for origin, part in parts.items():
-            content += pictures[origin] if origin in pictures else [part["text"]]
-        return replace(message, parts=tuple(content))
-
-    return replace(request, messages=tuple(map(filled, request.messages, contents)))
 
 
 def _parts(message: Body) -> list[Body]:

@@ -8,14 +8,15 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from flm_core.http.sse import Json
-from flm_core.scheduling.stream import CallEvent, Delta, Reading, Usage
+from flm_core.scheduling.stream import CallEvent, Delta, PromptProgress, Usage
 from flm_plugins.base import Logprob, ToolCall
 
 Events = Iterable[CallEvent | None]
 
 
 class Completion:
-    def __init__(self, model: str, n: int, *, logprobs: bool) -> None:
+    def __init__(self, model: str, n: int, videos: list[Json], *, logprobs: bool) -> None:
+        self._videos = {"videos": videos} if videos else {}
         self._n, self._logprobs = n, logprobs
         self._head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time()), "model": model}
 
@@ -27,7 +28,7 @@ class Completion:
             elif isinstance(event, Usage):
                 usage = _usage(event)
         joined = [self._joined(deltas) for deltas in choices]
-        return {**self._head, "object": "chat.completion", "choices": joined, "usage": usage}
+        return {**self._head, "object": "chat.completion", "choices": joined, "usage": usage, **self._videos}
 
     def chunks(self, events: Events, *, progress: bool, usage_apart: bool) -> Iterator[Json | None]:
         """None stands for an event, or a silence, that gives nothing to send."""
@@ -44,7 +45,7 @@ class Completion:
             )
 
         for event in events:
-            if isinstance(event, Reading) and progress:
+            if isinstance(event, PromptProgress) and progress:
                 yield chunk(0, {}) | {"prompt_progress": _progress(event)}
             elif isinstance(event, Delta):
                 texts = {"reasoning_content": event.reasoning, "content": event.content}
@@ -62,7 +63,7 @@ class Completion:
                     else:  # FastFlowLM's clients read the usage from this chunk without having asked for it.
                         last = ending
             else:
-                yield last | {"usage": _usage(event)} if isinstance(event, Usage) else None
+                yield last | {"usage": _usage(event), **self._videos} if isinstance(event, Usage) else None
 
     def _chunk(self, choices: list[Json]) -> Json:
         return {**self._head, "object": "chat.completion.chunk", "choices": choices}
@@ -87,7 +88,7 @@ class Completion:
         return {"content": [_logprob(one) | {"top_logprobs": list(map(_logprob, one.top))} for one in chosen]}
 
 
-def _progress(reading: Reading) -> Json:
+def _progress(reading: PromptProgress) -> Json:
     progress = reading.progress
     return {
         "total": progress.total,

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 import msgspec
-from marshmallow import ValidationError, validates_schema
+from marshmallow import ValidationError, pre_load, validates_schema
 from marshmallow.fields import Dict
 
 from flm_core.http import fields
@@ -21,6 +21,18 @@ class PartSchema(Schema):
     image_raw = fields.nested(ImageRaw)
     video_url = fields.Either(fields.text(), fields.nested(VideoUrl))
     frames = fields.nested(FramesSchema)
+
+    @pre_load
+    def before_load(self, data: Any, **_: Any) -> Any:
+        """Qwen's and llama.cpp's clients have their own parts for a video."""
+        if data.get("type") == "video":
+            data = {"type": "video_url", "video_url": data | {"url": data.get("video")}}
+        elif data.get("type") == "input_video":
+            given = data.get("input_video") or data.get("video_url")
+            if isinstance(given, dict):
+                given = given | {"url": given.get("data") or given.get("url")}
+            data = {"type": "video_url", "video_url": given}
+        return super().before_load(data)
 
     @validates_schema
     def _has_its_field(self, data: dict[str, Any], **_: Any) -> None:
@@ -79,6 +91,17 @@ class TemplateArguments(Schema):
     enable_thinking = fields.boolean()
 
 
+class ProcessorArguments(Schema):
+    """vLLM's. A list has an entry for each video."""
+
+    fps = fields.list_of(fields.number(0, 1000, above=True), 0, MAX_ITEMS)
+
+    @pre_load
+    def before_load(self, data: Any, **_: Any) -> Any:
+        fps = data.get("fps")
+        return super().before_load({"fps": fps if fps is None or isinstance(fps, list) else [fps]})
+
+
 def _are_biases(biases: object) -> bool:
     return isinstance(biases, dict) and all(
         re.fullmatch("[0-9]{1,9}", token) and type(bias) in (int, float) and abs(bias) <= 100
@@ -116,6 +139,7 @@ class ChatRequest(Schema):
         "none", "minimal", "low", "medium", "high", "xhigh", "max", load_default="none"
     )
     chat_template_kwargs = fields.nested(TemplateArguments, load_default=dict)
+    mm_processor_kwargs = fields.nested(ProcessorArguments, load_default=dict)
     response_format = fields.nested(ResponseFormat)
     tools = fields.list_of(fields.nested(ToolSchema), 0, 128, load_default=list)
     tool_choice = fields.Either(
@@ -144,7 +168,8 @@ _UNSUPPORTED = {
     "web_search_options": "the server does not search the web",
 }
 
-_PART = json_object(PartSchema, image_raw=json_object(ImageRaw, data=msgspec.Raw) | None)
+_OTHER_SHAPES = dict.fromkeys(["video", "input_video", *VideoUrl().fields], Any)
+_PART = json_object(PartSchema, **_OTHER_SHAPES, image_raw=json_object(ImageRaw, data=msgspec.Raw) | None)
 _MESSAGE = json_object(MessageSchema, content=str | list[_PART] | None)  # type: ignore[valid-type]
 CHAT_JSON = json_object(ChatRequest, messages=list[_MESSAGE], **dict.fromkeys(_UNSUPPORTED, Any))  # type: ignore[valid-type]
 """Where a body has raw frames. Making a `str` of them would be the slowest step of reading them."""

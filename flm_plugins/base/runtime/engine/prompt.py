@@ -5,7 +5,7 @@ and an answer is the same whether or not an earlier request left a snapshot at o
 """
 
 import hashlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -32,14 +32,14 @@ class View:
 
     picture: Picture
     index: int
-    sliced: bool
+    variant: Hashable
     start: int
     stop: int
     """With `start`, its placeholders in the prompt."""
 
     @property
-    def key(self) -> tuple[bytes, int, int]:
-        return self.picture.digest, self.picture.max_slices if self.sliced else 1, self.index
+    def key(self) -> Hashable:
+        return self.picture.digest, self.variant, self.index
 
 
 @dataclass(frozen=True)
@@ -164,9 +164,12 @@ def _cuts(
 
 
 def _views(picture: Picture, layout: Layout, placeholder: int, offset: int) -> list[View]:
-    edges = np.flatnonzero(np.diff(np.equal(layout.ids, placeholder), prepend=False, append=False))
+    edges = np.flatnonzero(
+        np.diff(np.equal(layout.ids, layout.placeholder or placeholder), prepend=False, append=False)
+    )
     spans = (offset + edges.reshape(-1, 2)).tolist()
-    return [View(picture, index, len(spans) > 1, start, stop) for index, (start, stop) in enumerate(spans)]
+    variant = picture.max_slices if len(spans) > 1 else 1, layout.variant
+    return [View(picture, index, variant, start, stop) for index, (start, stop) in enumerate(spans)]
 
 
 def _ends(pattern: Sequence[int], ids: list[int]) -> list[int]:

@@ -1,10 +1,11 @@
 """A checkpoint's tokenizer, template and stop tokens, behind one object."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from flm_plugins.base import Message, ModelError, Picture, Request, RequestError
+from flm_plugins.base import Message, ModelError, Picture, Request, RequestError, Video
 
 from ..checkpoint import blaming, read_json
 from .answer import Answer
@@ -25,13 +26,14 @@ class ChatFormat:
         self._dialect = dialect
         self._vocab_size = vocab_size
         self._vocabulary = Vocabulary(folder / "tokenizer.json", dialect.plain_tokens)
-        controls, marker = self._vocabulary.controls, dialect.picture_marker
-        if marker is not None and marker not in controls:
-            raise ModelError(f"{self._vocabulary.path} has no token {marker}, so it is another model's")
-        self._picture_id = None if marker is None else controls[marker]
+        controls = self._vocabulary.controls
+        markers = [marker for marker in (dialect.picture_marker, dialect.video_marker) if marker is not None]
+        if missing := set(markers) - set(controls):
+            raise ModelError(f"{self._vocabulary.path} has no token {min(missing)}, so it is another model's")
+        self._marker_ids = {controls[marker] for marker in markers}
         self.stop_ids = _read_stop_ids(folder / "generation_config.json", vocab_size)
         self._grammars = Grammars(self._vocabulary, vocab_size, self.stop_ids, dialect.tool_format)
-        self._template = Template(folder, controls, takes_parts=marker is not None)
+        self._template = Template(folder, controls, takes_parts=bool(markers))
         with blaming(self._template.path):
             greeting = [Message("user", ("Hello",))]
             opened = self._tokenize(self._template.render(greeting))
@@ -46,21 +48,24 @@ class ChatFormat:
         """
         if sum(len(m.text) + len(m.reasoning) for m in request.messages) > limit * _LONGEST_TOKEN:
             raise _too_long(limit)
-        messages = _system_first(request.messages)
+        messages = _system_first([self._narrated(message) for message in request.messages])
         tools = request.tools if callable_tools(request) else ()
         pieces = self._template.render(messages, tools, thinking=request.thinking)
         text = "".join(piece for piece in pieces if isinstance(piece, str))
         if self._vocabulary.surely_exceeds(text, limit):
             raise _too_long(limit)
 
-        pictures = [part for message in messages for part in message.parts if isinstance(part, Picture)]
-        cuts = [index for index, piece in enumerate(pieces) if piece == self._picture_id]
-        if len(cuts) != len(pictures):
+        shown = [part for message in messages for part in message.parts if not isinstance(part, str)]
+        cuts = [index for index, piece in enumerate(pieces) if piece in self._marker_ids]
+        if len(cuts) != len(shown):
             raise RequestError("The model's chat template has no place for some of the pictures.", "messages")
         prompt: list[list[int] | Picture] = []
         start = 0
-        for cut, picture in zip(cuts, pictures, strict=True):
-            prompt += [self._tokenize(pieces[start:cut]), picture]
+        for cut, part in zip(cuts, shown, strict=True):
+            prompt += [
+                self._tokenize(pieces[start:cut]),
+                *(part.frames if isinstance(part, Video) else [part]),
+            ]
             start = cut + 1
         prompt.append(self._tokenize(pieces[start:]))
         return [part for part in prompt if part]
@@ -85,6 +90,12 @@ class ChatFormat:
             grammar=self._grammars.compile(request),
         )
 
+    def _narrated(self, message: Message) -> Message:
+        if self._dialect.video_marker:
+            return message
+        runs = (self._dialect.narrate(part) if isinstance(part, Video) else [part] for part in message.parts)
+        return replace(message, parts=tuple(part for run in runs for part in run))
+
     def _tokenize(self, pieces: Sequence[str | int]) -> list[int]:
         ids: list[int] = []
         for piece in pieces:
@@ -103,7 +114,7 @@ def _system_first(messages: Sequence[Message]) -> list[Message]:
     """Templates know one system message, at the start. Clients send any number, anywhere."""
     system = [message for message in messages if message.role == "system"]
     if len(system) > 1:
-        pictures = [part for message in system for part in message.parts if isinstance(part, Picture)]
+        pictures = [part for message in system for part in message.parts if not isinstance(part, str)]
         system = [Message("system", ("\n\n".join(m.text for m in system if m.text), *pictures))]
     return system + [message for message in messages if message.role != "system"]
 

@@ -1,10 +1,10 @@
 """What differs between models and is not in their checkpoints."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from flm_plugins.base import Sampling, Tool, ToolCall
+from flm_plugins.base import Picture, Sampling, Tool, ToolCall, Video
 
 
 class ToolFormat(ABC):
@@ -35,3 +35,7 @@ class Dialect:
     """The tokens around reasoning. A tokenizer need not have them."""
     strip_answer: bool = False
     """The model opens its answer with a space that belongs to the template."""
+    video_marker: str | None = None
+    """The token that the chat template writes for a video. Its frames then stand there, back to back."""
+    narrate: Callable[[Video], Sequence[str | Picture]] = lambda video: video.frames
+    """For a template that knows no videos: the text and pictures that stand for one."""

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from flm_plugins.base import Message, RequestError, Tool
+from flm_plugins.base import Message, RequestError, Tool, Video
 
 from ..checkpoint import blaming, read_json
 from .vocabulary import any_of
@@ -73,7 +73,9 @@ class Template:
         described: dict[str, Any] = {"role": message.role, "content": message.text}
         if self._takes_parts and message.parts:
             described["content"] = [
-                {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"}
+                {"type": "text", "text": part}
+                if isinstance(part, str)
+                else {"type": "video" if isinstance(part, Video) else "image"}
                 for part in message.parts
             ]
         if message.reasoning:

@@ -42,6 +42,12 @@ def describe(value):
             "slices": value.max_slices,
             "origin": value.origin,
             "sha": value.digest.hex(),
+            "time": value.time,
+            "stripes": "".join(
+                str(int(row[len(row) * (2 * stripe + 1) // 16, 1] > 127))
+                for row in [value.pixels[len(value.pixels) // 2]]
+                for stripe in range(8)
+            ),
         }
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
@@ -164,6 +170,11 @@ class Seeing(Scripted):
     capabilities = Capabilities(vision=True)
 
 
+class Watching(Scripted):
+    name = "watching:1"
+    capabilities = Capabilities(vision=True, raw_frames=True, video=True)
+
+
 class Plain(Model):
     """The least that a plugin can be."""
 
@@ -208,4 +219,4 @@ class Damaged(Plain):
 
 @hookimpl
 def flm_models():
-    return [Scripted, Seeing, Plain, Absent, Unloadable, Damaged]
+    return [Scripted, Seeing, Watching, Plain, Absent, Unloadable, Damaged]

@@ -41,13 +41,13 @@ class Llama:
         self.mlp_width: int = config["intermediate_size"]
         self.layers: int = config["num_hidden_layers"]
         self.heads: int = config["num_attention_heads"]
-        self.kv_heads: int = config["num_key_value_heads"]
+        self.kv_heads: int = config.get("num_key_value_heads") or self.heads
         self.head_width: int = config.get("head_dim", self.width // self.heads)
         self.vocabulary: int = config["vocab_size"]
-        self.epsilon: float = config["rms_norm_eps"]
-        self.max_positions: int = config["max_position_embeddings"]
+        self.epsilon: float = config.get("rms_norm_eps", 1e-6)
+        self.max_positions: int = config.get("max_position_embeddings", 2048)
         rotated = int(self.head_width * rope.get("partial_rotary_factor", 1))
-        self.frequencies = 1 / np.float32(rope["rope_theta"]) ** (
+        self.frequencies = 1 / np.float32(rope.get("rope_theta", 10_000)) ** (
             np.arange(0, rotated, 2, dtype=np.float32) / rotated
         )
 

@@ -31,13 +31,14 @@ class Siglip:
     """The graph's inputs are `patches`, as bytes, and each patch's row of the table of `positions`."""
 
     def __init__(self, config: Config, processor: Config) -> None:
+        """Sizes that a file may leave out get the defaults that all of transformers' SigLIPs share."""
         config.require("hidden_act", "gelu_pytorch_tanh")
         self.width: int = config["hidden_size"]
-        self.mlp_width: int = config["intermediate_size"]
-        self.layers: int = config["num_hidden_layers"]
+        self.mlp_width: int = config.get("intermediate_size", 3072)
+        self.layers: int = config.get("num_hidden_layers", 12)
         self.heads: int = config["num_attention_heads"]
         self.patch: int = config["patch_size"]
-        self.side: int = config["image_size"] // self.patch
+        self.side: int = config.get("image_size", 224) // self.patch
         """Of the square table of positions."""
         self.epsilon: float = config.get("layer_norm_eps", 1e-6)
         self._mean = np.array(processor["image_mean"], np.float32)
