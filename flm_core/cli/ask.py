@@ -61,6 +61,8 @@ def ask(
     from ..client.files import part_of_file
     from ..media.video import Selection
 
+    if end is not None and end <= start:
+        raise click.UsageError("--end must come after --start.")
     with Client(**server) as client, ExitStack() as bars:
         report = bars.enter_context(progress_bars())
         selection, parts, accounts = Selection(fps, max_frames, start, end), [], []

@@ -67,7 +67,7 @@ def watch(
     with Client(**server) as client:
         click.echo(f"Watching with {client.model['id']}.", err=True)
         for seen, dropped in (
-            LatestWindows(frames, window, step, lambda frame: frame.away)
+            LatestWindows(frames, window, step, lambda frame: frame.after_gap)
             if live
             else every_window(frames, window, step)
         ):

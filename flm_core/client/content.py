@@ -13,7 +13,7 @@ Part = dict[str, Any]
 Frames = Sequence[NDArray[np.uint8]] | NDArray[np.uint8]
 """Each frame is (height, width, 3)."""
 
-MAX_FRAME_PIXELS = 340_000
+MAX_SENT_PIXELS = 340_000
 """Video is shrunk to this before sending: more than a view holds, and 128 frames fit the default limits."""
 
 

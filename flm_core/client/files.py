@@ -13,7 +13,7 @@ from flm_plugins.base import Report, RequestError
 from ..media.image import identify
 from ..media.video import MAX_SLICED_PIXELS, Selection, require_pyav
 from .api import Client
-from .content import MAX_FRAME_PIXELS, Part, file_part, video_part
+from .content import MAX_SENT_PIXELS, Part, file_part, video_part
 
 _NEXT_JPEG = re.compile(rb"\xff\xd9.{0,128}?\xff\xd8\xff", re.DOTALL)
 
@@ -27,6 +27,7 @@ def part_of_file(
     detail: str = "auto",
 ) -> Part:
     """A picture is sent as it is. A video is sampled here, so that its size and length do not matter."""
+    as_what = " as a picture or a video"
     try:
         with path.open("rb") as file:
             if (picture := identify(file)) and not _moves(picture, file):
@@ -37,13 +38,14 @@ def part_of_file(
             from ..media.recording import Reading, open_recording
 
             report(label := f"Reading {path.name}", 0, 0)
-            reading = Reading(MAX_SLICED_PIXELS if detail == "high" else MAX_FRAME_PIXELS, warn)
+            reading = Reading(MAX_SLICED_PIXELS if detail == "high" else MAX_SENT_PIXELS, warn)
             recording, limit = open_recording(file, reading), client.health()["limits"]["max_raw_frames"]
+            as_what = ""
             if (count := selection.count(recording, limit)) > limit:
                 raise RequestError(f"that is {count} frames, and the server takes {limit}; set --max-frames")
             shown = {}
             for time, pixels in recording.at(selection.moments(recording, count)):
-                shown[time] = pixels
+                shown[round(time, 3)] = pixels
                 report(label, len(shown), count)
             if not shown:
                 raise RequestError("the video has no frame that can be decoded")
@@ -52,7 +54,7 @@ def part_of_file(
             )
     except (OSError, RequestError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
-        raise click.ClickException(f"{path} cannot be sent as a picture or a video: {reason}") from None
+        raise click.ClickException(f"{path} cannot be sent{as_what}: {reason}") from None
 
 
 def _moves(picture: ImageFile.ImageFile, file: BinaryIO) -> bool:

@@ -17,12 +17,12 @@ from numpy.typing import NDArray
 from flm_plugins.base import RequestError
 
 from ..media.video import require_pyav
-from .content import MAX_FRAME_PIXELS
+from .content import MAX_SENT_PIXELS
 
 if TYPE_CHECKING:
     from ..media.track import Track
 
-_MAX_PAUSE_SECONDS = 10
+_MAX_PAUSE_SECONDS = 4
 _AWAY_SECONDS = 5
 
 
@@ -32,8 +32,8 @@ class Frame:
     position: float
     """Seconds since the start of the source."""
     arrived: float = field(default_factory=time.monotonic)
-    away: float = 0.0
-    """For how many seconds the source had been silent, if that was long enough to begin a new window."""
+    after_gap: bool = False
+    """The source had been away for long enough that this begins a new window."""
 
 
 class Pace:
@@ -85,7 +85,7 @@ def _recorded(path: str, fps: float, live: bool) -> Iterator[Frame]:
     """A recording is live when it is played at its own speed."""
     from ..media.recording import Reading, open_recording
 
-    recording = open_recording(os.path.abspath(path), Reading(MAX_FRAME_PIXELS, _warn))  # noqa: PTH100
+    recording = open_recording(os.path.abspath(path), Reading(MAX_SENT_PIXELS, _warn))  # noqa: PTH100
     count, began = math.ceil(recording.duration * fps - 1e-6), time.monotonic()
     moments = recording.times() if recording.frames < count else (index / fps for index in range(count))
     for position, pixels in recording.at(moments):
@@ -100,19 +100,18 @@ def _streamed(source: str, fps: float, live: bool) -> Iterator[Frame]:
     first, last, pause, reconnect = None, None, 0.0, live and "://" in source
     while True:
         try:
-            opened = time.monotonic()
+            opened, offset, reopened = time.monotonic(), 0.0, last is not None
             with Track(source, live=live) as track:
                 is_recording = bool(track.stated_duration) and not track.clockless
                 for frame in _sample(track, fps, opened if live else None, is_recording):
                     first, pause = first or frame, 0.0
-                    if last and opened > last.arrived:  # The first frame of a new connection.
-                        offset = frame.arrived - first.arrived + first.position - frame.position
-                    elif not last:
-                        offset = 0.0
+                    if last and reopened:  # The last connection may have run ahead of the clock.
+                        position = max(frame.arrived - first.arrived, last.position + 1 / fps)
+                        offset, reopened = position - frame.position, False
                     away = frame.arrived - last.arrived if last and live else 0.0
-                    if away := away if away > max(_AWAY_SECONDS, 3 / fps) else 0.0:
+                    if after_gap := away > max(_AWAY_SECONDS, 3 / fps):
                         _warn(f"The source is back after {away:.0f} s. A new window begins.")
-                    yield (last := replace(frame, position=frame.position + offset, away=away))
+                    yield (last := replace(frame, position=frame.position + offset, after_gap=after_gap))
             if first and not track.broken_off and (is_recording or not reconnect):
                 return
             problem = track.broken_off or ("it ended" if first else "it has no frames")
@@ -128,10 +127,8 @@ def _streamed(source: str, fps: float, live: bool) -> Iterator[Frame]:
 def _sample(track: "Track", fps: float, opened: float | None, is_recording: bool) -> Iterator[Frame]:
     """`opened` is when a live source was asked for. Frames that then lay in a buffer have arrived earlier."""
     pace, start, previous = Pace(fps), None, None
-    epoch, asked = (
-        opened,
-        time.monotonic(),
-    )  # When the stream's first packet would have arrived, by its clock.
+    epoch = opened  # When the stream's first packet would have arrived, by its clock.
+    asked = time.monotonic()
     for stamp, packet in chain(track.packets(), [(None, None)]):
         now = time.monotonic()
         if stamp is not None:
@@ -148,8 +145,10 @@ def _sample(track: "Track", fps: float, opened: float | None, is_recording: bool
                 if epoch is not None and is_recording:
                     time.sleep(max(0.0, epoch + position - time.monotonic()))
                 arrived = min(time.monotonic(), math.inf if epoch is None else epoch + position)
-                yield Frame(track.pixels_of(frame, MAX_FRAME_PIXELS), position, arrived)
+                yield Frame(track.pixels_of(frame, MAX_SENT_PIXELS), position, arrived)
         asked = time.monotonic()
+    if previous is not None and (shortfall := track.shortfall(start or 0, previous + track.period)):
+        _warn(shortfall)
 
 
 def _warn(message: str) -> None:

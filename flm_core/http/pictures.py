@@ -11,6 +11,7 @@ from marshmallow.fields import Raw
 from flm_plugins.base import MAX_SLICES, Picture, RequestError
 
 from .. import media
+from ..media.limits import MAX_VIDEO_SECONDS
 from ..scheduling.admission import Hold
 from ..scheduling.job import Caller
 from ..service import Service
@@ -46,15 +47,14 @@ class Shaped(Schema):
 
 
 _DETAILS = "auto", "low", "high", "original"
-_LONGEST_SECONDS = 10**7
 
 
 class Timed(Schema):
     """Frames that come decoded. `times` says when each is on show; otherwise they come at `fps`."""
 
     fps = fields.number(0, 1000, above=True)
-    times = fields.list_of(fields.number(0, _LONGEST_SECONDS), 1, MAX_ITEMS)
-    duration = fields.number(0, _LONGEST_SECONDS, above=True)
+    times = fields.list_of(fields.number(0, MAX_VIDEO_SECONDS), 1, MAX_ITEMS)
+    duration = fields.number(0, MAX_VIDEO_SECONDS, above=True)
 
 
 class MaybeVideo(Timed):
@@ -109,8 +109,8 @@ class VideoUrl(Timed):
         },
     )
     max_frames = fields.integer(1)
-    start = fields.number(0, _LONGEST_SECONDS)
-    end = fields.number(0, _LONGEST_SECONDS)
+    start = fields.number(0, MAX_VIDEO_SECONDS)
+    end = fields.number(0, MAX_VIDEO_SECONDS)
     detail = fields.one_of(*_DETAILS, load_default="auto")
 
 

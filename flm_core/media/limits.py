@@ -18,6 +18,7 @@ MAX_REQUEST_PIXELS = 300_000_000  # above 128 frames of 1080p
 MAX_SLOW_PIXELS = 2_100_000  # 1080p, which takes Python a few seconds
 MAX_PICTURES = 1024
 MAX_VIDEO_PACKETS = 250_000  # over two hours at 30 frames a second
+MAX_VIDEO_SECONDS = 10**7
 MAX_DECODED_PIXELS = 20_000_000_000  # every frame of five minutes of 1080p
 MAX_FETCH_BYTES = 64 << 20
 MAX_FETCH_SECONDS = 20.0

@@ -27,7 +27,6 @@ _EPSILON = 1e-5
 _SPLICE_SECONDS = 0.5
 _BACKLOG_BYTES = 32 << 20
 _INDEXED = ("mov", "matroska", "avi")
-_KNOWS_ITS_DURATION = (*_INDEXED, "flv", "asf")
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class Recording(ABC):
 
     @abstractmethod
     def times(self) -> list[float]:
-        """Of every frame. Only for short videos."""
+        """Of every frame. It reads the whole file again."""
 
     @abstractmethod
     def pixels_to_decode(self, moments: list[float]) -> int:
@@ -64,20 +63,22 @@ class Recording(ABC):
 def open_recording(source: Source, reading: Reading) -> Recording:
     with open(source, "rb") if isinstance(source, str) else nullcontext(source) as file:  # noqa: PTH123
         file.seek(0)
-        is_webp = file.read(12)[8:] == b"WEBP"
-    return _Animation(source, reading) if is_webp else _Movie(source, reading)
+        head = file.read(12)
+    if not head:
+        raise RequestError("the video cannot be decoded: it is empty")
+    return _Animation(source, reading) if head[8:] == b"WEBP" else _Movie(source, reading)
 
 
 class _Movie(Recording):
     def __init__(self, source: Source, reading: Reading) -> None:
         self._source, self._reading = source, reading
-        self._clockless = False
+        self._clock_stands = False
         with self._track() as track:
             check_picture_size(*track.size)
             self.size, self._area = track.size_of(None, reading.max_pixels), math.prod(track.size)
             self._first, end = self._from_index(track) or self._survey(track)
-        if self.frames > 2 and end - self._first < self.frames / 10_000:  # Its clock stands still.
-            self._clockless = True
+        if self.frames > 2 and end - self._first < self.frames / 10_000:
+            self._clock_stands = True
             with self._track() as track:
                 self._first, end = self._survey(track)
         self._origin = self._first
@@ -115,7 +116,7 @@ class _Movie(Recording):
 
     def _track(self) -> Track:
         track = Track(self._source)
-        track.clockless |= self._clockless
+        track.clockless |= self._clock_stands
         return track
 
     def _from_index(self, track: Track) -> tuple[float, float] | None:
@@ -147,15 +148,19 @@ class _Movie(Recording):
         if not self.frames:
             raise RequestError("the video has no frames")
         # Browsers' recordings give the last frame a millisecond, and AVI gives it one tick.
-        if (held < 0.002 or track.format == "avi" or self._clockless) and self.frames > 1:
+        if (held < 0.002 or track.format == "avi" or self._clock_stands) and self.frames > 1:
             held = min((last - first) / (self.frames - 1), 1)
         end = last + (held or track.period * (self.frames == 1))
 
-        warn, missing = self._reading.warn, track.stated_duration - max(end, track.others_end)
+        warn = self._reading.warn
+        if track.lost_at is not None:
+            warn(f"The video has lost data, first at {track.lost_at - first:.1f} s.")
         if track.broken_off:
             warn(f"The video breaks off at {end - first:.1f} s: {track.broken_off}.")
-        elif track.format in _KNOWS_ITS_DURATION and missing > 0.5 and not track.jumped:
-            warn(f"The video is cut short: it ends at {end - first:.1f} s of {track.stated_duration:.1f} s.")
+        elif shortfall := track.shortfall(first, end):
+            warn(shortfall)
+        elif track.format == "gif" and not _ends_a_gif(bytes(packet)):
+            warn(f"The video is cut short or damaged at {end - first:.1f} s.")
         elif corrupt:
             where = "is cut short" if last - corrupt[0] < _SPLICE_SECONDS else "has lost data, first"
             warn(f"The video {where} at {max(0, corrupt[0] - first):.1f} s.")
@@ -224,6 +229,11 @@ class _Movie(Recording):
                     yield item
             backlog, waiting = deque([[]]), 0
         yield math.inf, None
+
+
+def _ends_a_gif(packet: bytes) -> bool:
+    """GIF states no length. FFmpeg's last packet is all that is left of it, even if that is many frames."""
+    return packet.rstrip(b"\0\r\n ").endswith(b"\0;") and packet.count(b"\0\x21\xf9\x04") < 2
 
 
 class _Animation(Recording):

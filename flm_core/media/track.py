@@ -1,6 +1,7 @@
 """The video track of a file or a stream: its packets on a steady clock, and their frames. Needs PyAV."""
 
 import time
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -29,6 +30,9 @@ _SELF_CONTAINED = (
 )
 _CLOCKLESS = {"mjpeg", "mpjpeg", "jpeg_pipe", "h264", "hevc", "m4v", "mpegvideo", "obu"}
 _STAMPED_IN_FILE_ORDER = {"avi", "asf", "mpeg", *_CLOCKLESS}
+_KNOWS_ITS_DURATION = {"mov", "matroska", "avi", "flv", "asf"}
+_FRAMING_BYTES = 128
+"""More than a container puts between two packets."""
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 """FFmpeg's own decoders ignore WebM's transparency."""
 _LIVE_OPTIONS = {
@@ -44,9 +48,8 @@ class Track:
         stream = self._container.streams.best("video")
         if not isinstance(stream, av.VideoStream) or not stream.codec_context or not (live or stream.width):
             self._container.close()
-            raise RequestError(
-                f"found no video track that can be decoded, of up to {MAX_PICTURE_PIXELS} pixels"
-            )
+            which = f" that can be decoded, of up to {MAX_PICTURE_PIXELS} pixels" if stream else ""
+            raise RequestError(f"found no video track{which}")
         self.stream, self._live = stream, live
         self.format = self._container.format.name.partition(",")[0]
         start, duration = self._container.start_time, self._container.duration
@@ -70,11 +73,15 @@ class Track:
         self.jumped = self.damaged = False
         """Whether the clock has been mended; whether anything since the last key frame was broken."""
         self.broken_off: str | None = None
-        self.others_end = 0.0
+        self.lost_at: float | None = None
+        """Where the demuxer first passed over frames that it could not read, if there was no seek."""
+        self._passed_over = False
+        self._others_end = 0.0
         """Of the other tracks' packets so far, on the file's own clock."""
 
         self._codec: Any = stream.codec_context
-        if stream.metadata.get("alpha_mode", stream.metadata.get("ALPHA_MODE")) == "1":
+        self._has_alpha = stream.metadata.get("alpha_mode", stream.metadata.get("ALPHA_MODE")) == "1"
+        if self._has_alpha:
             self._codec = av.CodecContext.create(_ALPHA_DECODERS.get(self._codec.name, self._codec.name), "r")
         self._codec.options = {"max_pixels": str(MAX_PICTURE_PIXELS)}
         # Each frame thread delays a live frame by one more, and holds pictures of its own.
@@ -98,6 +105,8 @@ class Track:
                 now = shown_at = 0.0 if previous is None else previous + step
                 step = (packet.duration or 0) * self.tick or self.period
             else:
+                if self._passed_over and previous is not None:
+                    offset = self._after_hole(packet, stamp, offset, previous, step)
                 now = stamp * self.tick + offset
                 if previous is not None and packet.dts is not None:
                     if now < previous - 0.1 or (self._resets and now > previous + _JUMP_SECONDS + step):
@@ -122,6 +131,13 @@ class Track:
             earliest = self._undecoded.popleft() if len(self._undecoded) > 1 else self._undecoded[0]
             yield frame.pts / _TICKS if self.in_order and frame.pts is not None else earliest, frame
             self.damaged = frame.is_corrupt or (self.damaged and not frame.key_frame)
+
+    def shortfall(self, first: float, end: float) -> str | None:
+        """A warning, if the packets ran only from `first` to `end`, and the header promised more."""
+        missing = self.stated_duration - max(end, self._others_end)
+        if self.format in _KNOWS_ITS_DURATION and missing > 0.5 and not self.jumped:
+            return f"The video is cut short: it ends at {end - first:.1f} s of {self.stated_duration:.1f} s."
+        return None
 
     def restart(self) -> None:
         """Before decoding from another key frame."""
@@ -158,15 +174,37 @@ class Track:
     def pixels_of(self, frame: av.VideoFrame, max_pixels: int) -> Pixels:
         return shown(frame, self.size_of(frame, max_pixels))
 
+    def _after_hole(
+        self, packet: "Packet[Any]", stamp: int, offset: float, previous: float, step: float
+    ) -> float:
+        """The clock's offset after bytes that gave no packet. Notes whether frames went with them."""
+        lost = False
+        if self.format == "avi":  # FFmpeg times its frames by counting them, but the index knows better.
+            entries: Any = self.stream.index_entries
+            if index := bisect_right(entries, packet.pos or 0, key=lambda entry: entry.pos):
+                entry, before = entries[index - 1], offset
+                if (packet.pos or 0) - entry.pos <= 8:
+                    offset = (entry.timestamp - stamp) * self.tick
+                lost = offset > before
+        elif self.format == "matroska" and not self._has_alpha:  # Alpha lies beside its packet.
+            lost = stamp * self.tick + offset - previous > 1.5 * step
+        if lost and self.lost_at is None:
+            self.lost_at = previous + step
+        return offset
+
     def _demux(self) -> Iterator["Packet[Any]"]:
+        read_to = 0
         try:
             for packet in self._container.demux():
+                position = packet.pos or 0
+                self._passed_over |= position > read_to + _FRAMING_BYTES
+                read_to = max(read_to, position) + packet.size
                 if packet.size and packet.stream_index == self.stream.index:
                     yield packet
+                    self._passed_over = False
                 elif packet.pts is not None:
-                    self.others_end = max(
-                        self.others_end, float((packet.pts + (packet.duration or 0)) * packet.time_base)
-                    )
+                    end = float((packet.pts + (packet.duration or 0)) * packet.time_base)
+                    self._others_end = max(self._others_end, end)
         except (av.FFmpegError, IndexError) as error:
             self.broken_off = reason_of(error)
 

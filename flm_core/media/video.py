@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from flm_plugins.base import Picture, RequestError, Video
 
 from .image import open_image
-from .limits import Budget
+from .limits import MAX_VIDEO_SECONDS, Budget
 from .url import read_url
 
 if TYPE_CHECKING:
@@ -52,8 +52,10 @@ class Selection:
         if fps is None and most is None:
             fps, most = DEFAULT_FPS, max(1, min(room, DEFAULT_MAX_FRAMES))
         start, end = self.span(recording.duration)
-        there = recording.frames * (end - start) / recording.duration
-        return max(1, round(min((end - start) * (fps or math.inf), most or math.inf, there)))
+        wanted, there = min((end - start) * (fps or math.inf), most or math.inf), recording.frames
+        if end - start < recording.duration and wanted > there * (end - start) / recording.duration:
+            there = sum(start <= round(time, 3) < end for time in recording.times())  # Its rate may vary.
+        return max(1, round(min(wanted, there)))
 
     def moments(self, recording: "Recording", count: int) -> list[float]:
         """The middles of `count` equal stretches; or, if that is every frame, each one's own time."""
@@ -72,11 +74,15 @@ class Timing:
     duration: float | None = None
 
     def resolve(self, count: int) -> tuple[list[float], float]:
-        times = list(self.times) or [index / self.fps for index in range(count)]
-        if len(times) != count or times != sorted(times):
+        if count / self.fps > MAX_VIDEO_SECONDS:
             raise RequestError(
-                f"times has {len(times)} entries; expected one for each of {count} frames, in order"
+                f"fps is {self.fps:g}; expected the frames to last at most {MAX_VIDEO_SECONDS} s"
             )
+        times = list(self.times) or [index / self.fps for index in range(count)]
+        if len(times) != count:
+            raise RequestError(f"times has {len(times)} entries; expected one for each of {count} frames")
+        if times != sorted(times):
+            raise RequestError("times goes backwards; expected them in order")
         if self.duration is not None and self.duration < times[-1]:
             raise RequestError(f"duration is {self.duration:g} s, and the last frame is at {times[-1]:g} s")
         step = (times[-1] - times[0]) / (count - 1) if count > 1 else 1 / self.fps
@@ -134,7 +140,7 @@ def open_video(url: str, budget: Budget, selection: Selection, max_slices: int =
         frames = []
         for time, pixels in recording.at(moments):
             budget.charge_pixels(max(0, pixels.size // 3 - area))  # A video may grow part-way.
-            frames.append(Picture(pixels, max_slices, time=time))
+            frames.append(Picture(pixels, max_slices, time=round(time, 3)))
         if not frames:
             raise RequestError("the video has no frame that can be decoded")
         return Footage(Video(tuple(frames), recording.duration), warnings)

@@ -109,6 +109,7 @@ def test_a_stream_has_the_times_with_its_usage_and_damage_is_told(server):
         (url_part(CLIP, times=[1]), "a list of frames"),
         (url_part(PNGS, times=[0, 1]), "one for each of 3 frames"),
         (url_part(PNGS, times=[2, 1, 0]), "in order"),
+        (url_part(PNGS, fps=1e-320), "last at most"),
         (url_part(PNGS, duration=1), "the last frame is at 2 s"),
         (url_part(PNGS, start=0.2, end=0.4), "no frame of the list"),
         (url_part([]), "a list of 1 to"),
@@ -116,7 +117,7 @@ def test_a_stream_has_the_times_with_its_usage_and_damage_is_told(server):
         (url_part("data:video/jpeg;base64,AAAA,AAAA"), "expected a picture file"),
         (raw_part(FRAMES, times=[0, 1, 2]), "expected true, since times is set"),
         ({"type": "video", "video": 7}, "expected a string or a list"),
-        ({"type": "input_video"}, "expected an object"),
+        ({"type": "input_video"}, "found nothing"),
     ],
 )
 def test_a_mistake_is_named(server, part, words):
@@ -151,3 +152,14 @@ def test_decoding_stops_when_it_is_cancelled(server):
         assert [choice["finish_reason"] for choice in reply.result(timeout=2).json()["choices"]] == [
             "cancel"
         ] * 2
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        url_part(CLIP) | {"start": 1, "end": 3, "fps": 0.5},
+        {"type": "video", "video": CLIP, "video_start": 1, "video_end": 3, "nframes": 1},
+    ],
+)
+def test_options_beside_the_video_count(server, part):
+    assert seen(server, part) == ([(2, 20)], 4)

@@ -316,3 +316,34 @@ def test_an_untagged_video_has_the_colours_usual_for_its_size(size, matrix, tmp_
     )
     subprocess.run(command.split(), input=green.tobytes(), cwd=tmp_path, check=True)
     assert distance(read_video((tmp_path / "clip.mp4").read_bytes())[0], green) < 2.5
+
+
+def noisy(count):
+    """Numbered frames that are large enough, once compressed, to lose."""
+    noise = np.random.default_rng(0).integers(0, 24, (count, 48, 64, 3))
+    return list(np.abs(np.stack(numbered(count)) - noise).astype(np.uint8))
+
+
+@pytest.mark.parametrize(
+    ("container", "codec"), [("webm", "libvpx"), ("webm", "libvpx-vp9"), ("avi", "mpeg4"), ("avi", "mjpeg")]
+)
+def test_a_hole_is_warned_of_and_what_follows_keeps_its_time(container, codec):
+    data = bytearray(video(noisy(200), container, codec, g="10"))
+    data[len(data) * 3 // 10 : len(data) // 2] = bytes(len(data) // 2 - len(data) * 3 // 10)
+    footage = open_clip(bytes(data), start=18, end=20)()
+    assert [number_of(frame.pixels) for frame in footage.video.frames] == [185, 195]
+    (warning,) = footage.warnings
+    assert "lost data" in warning
+
+
+@pytest.mark.parametrize("kept", [0, 0.4])
+def test_a_broken_gif_is_warned_of(kept):
+    data = video(noisy(40), "gif", "gif")
+    hole, tail = bytes(len(data) // 5), data[int(len(data) * (1 - kept)) :]
+    footage = open_clip(data[: len(data) * 2 // 5] + (tail and hole + tail))()
+    assert "cut short or damaged" in " ".join(footage.warnings)
+
+
+def test_a_burst_of_frames_in_a_still_recording_is_sampled_at_the_rate_asked():
+    data = video(numbered(52), stamps=[0, *range(100, 150), 6000], bf="0")
+    assert numbers(data, start=10, end=15, fps=1) == [6, 16, 26, 36, 46]

@@ -130,6 +130,13 @@ def test_a_source_needs_only_its_repository(hub):
     assert MODEL in flm(hub, "list", "--quiet", "--filter", "installed", source=Source(HUB_ID))[1]
 
 
+@pytest.mark.parametrize(
+    ("revision", "stored"), [("v1.0", "checkpoint-v1.0"), (REVISION, f"checkpoint-{REVISION[:12]}")]
+)
+def test_a_download_is_where_the_first_release_stored_it(revision, stored):
+    assert Source(HUB_ID, revision).folder_name == stored
+
+
 def test_another_kind_of_model_is_refused_before_its_weights_are_fetched(hub, small, tmp_path):
     hub.folder, hub.refused = shutil.copytree(small, tmp_path / "other"), set()
     config = hub.folder / "config.json"

@@ -75,6 +75,7 @@ class OnnxModel(Model):
 
         self.unload()
         made = [*self._home.glob("converted*"), *self._home.glob(f"checkpoint-{'[0-9a-f]' * 12}*")]
+        made += [self._folder] if self._download and self._folder not in made else []
         own = None if self._download else self._folder.resolve()
         delete(path for path in made if not (own and own.is_relative_to(path.resolve())))
         with suppress(OSError):
@@ -143,8 +144,12 @@ class OnnxModel(Model):
 
         try:
             architecture = self.describe(cast("Checkpoint", Configuration(folder)))
-        except AttributeError:  # This `describe` reads tensors, so it must wait for them.
+        except FileNotFoundError:  # This `describe` reads the weights, so it must wait for them.
             return
+        except AttributeError as error:
+            if isinstance(error.obj, Configuration):  # The same, through a method of `Checkpoint`.
+                return
+            raise
         ChatFormat(folder, architecture.dialect, architecture.decoder.vocabulary)
 
     def _engine(self) -> Engine | None:

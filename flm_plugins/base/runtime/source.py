@@ -1,7 +1,6 @@
 """Where a checkpoint comes from."""
 
 import hashlib
-import re
 from dataclasses import dataclass
 
 
@@ -10,8 +9,8 @@ class Source:
     """A repository on the Hugging Face hub."""
 
     repository: str
-    revision: str = "main"
-    """A branch is downloaded once, as it then stands. A commit's hash gives every user the same files."""
+    revision: str | None = None
+    """A commit's hash gives every user the same files. By default, `main` as it stands when downloaded."""
     files: tuple[str, ...] = ()
     """By default, those of the usual files that the repository has."""
     weights_sha256: str | None = None
@@ -19,5 +18,5 @@ class Source:
 
     @property
     def folder_name(self) -> str:
-        named = hashlib.sha256(f"{self.repository} {self.revision}".encode()).hexdigest()
-        return f"checkpoint-{(self.revision if re.fullmatch('[0-9a-f]{12,}', self.revision) else named)[:12]}"
+        named = self.revision or hashlib.sha256(self.repository.encode()).hexdigest()
+        return f"checkpoint-{named[:12]}"

@@ -13,6 +13,8 @@ from flm_core.http.fields import Schema
 from flm_core.http.pictures import MAX_ITEMS, FramesSchema, ImageRaw, ImageUrl, VideoUrl
 from flm_plugins.base import Request
 
+_QWEN_NAMES = {"video_start": "start", "video_end": "end", "nframes": "max_frames"}
+
 
 class PartSchema(Schema):
     type = fields.one_of("text", "image_url", "image_raw", "video_url", "frames", required=True)
@@ -24,14 +26,13 @@ class PartSchema(Schema):
 
     @pre_load
     def before_load(self, data: Any, **_: Any) -> Any:
-        """Qwen's and llama.cpp's clients have their own parts for a video."""
-        if data.get("type") == "video":
-            data = {"type": "video_url", "video_url": data | {"url": data.get("video")}}
-        elif data.get("type") == "input_video":
-            given = data.get("input_video") or data.get("video_url")
-            if isinstance(given, dict):
-                given = given | {"url": given.get("data") or given.get("url")}
-            data = {"type": "video_url", "video_url": given}
+        """Qwen's and llama.cpp's clients have their own parts for a video, and put options beside it."""
+        if (kind := data.get("type")) in ("video", "input_video", "video_url"):
+            given = data.get(kind) or data.get("video_url")
+            given = given if isinstance(given, dict) else {"url": given}
+            beside = {_QWEN_NAMES.get(name, name): value for name, value in data.items()}
+            url = given.get("url") or given.get("data")
+            data = {"type": "video_url", "video_url": beside | given | {"url": url}}
         return super().before_load(data)
 
     @validates_schema
@@ -168,7 +169,7 @@ _UNSUPPORTED = {
     "web_search_options": "the server does not search the web",
 }
 
-_OTHER_SHAPES = dict.fromkeys(["video", "input_video", *VideoUrl().fields], Any)
+_OTHER_SHAPES = dict.fromkeys(["video", "input_video", *_QWEN_NAMES, *VideoUrl().fields], Any)
 _PART = json_object(PartSchema, **_OTHER_SHAPES, image_raw=json_object(ImageRaw, data=msgspec.Raw) | None)
 _MESSAGE = json_object(MessageSchema, content=str | list[_PART] | None)  # type: ignore[valid-type]
 CHAT_JSON = json_object(ChatRequest, messages=list[_MESSAGE], **dict.fromkeys(_UNSUPPORTED, Any))  # type: ignore[valid-type]

@@ -164,9 +164,8 @@ def _cuts(
 
 
 def _views(picture: Picture, layout: Layout, placeholder: int, offset: int) -> list[View]:
-    edges = np.flatnonzero(
-        np.diff(np.equal(layout.ids, layout.placeholder or placeholder), prepend=False, append=False)
-    )
+    is_view = np.equal(layout.ids, placeholder if layout.placeholder is None else layout.placeholder)
+    edges = np.flatnonzero(np.diff(is_view, prepend=False, append=False))
     spans = (offset + edges.reshape(-1, 2)).tolist()
     variant = picture.max_slices if len(spans) > 1 else 1, layout.variant
     return [View(picture, index, variant, start, stop) for index, (start, stop) in enumerate(spans)]

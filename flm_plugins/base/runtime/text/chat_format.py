@@ -48,7 +48,7 @@ class ChatFormat:
         """
         if sum(len(m.text) + len(m.reasoning) for m in request.messages) > limit * _LONGEST_TOKEN:
             raise _too_long(limit)
-        messages = _system_first([self._narrated(message) for message in request.messages])
+        messages = [self._narrated(message) for message in _system_first(request.messages)]
         tools = request.tools if callable_tools(request) else ()
         pieces = self._template.render(messages, tools, thinking=request.thinking)
         text = "".join(piece for piece in pieces if isinstance(piece, str))

@@ -1,0 +1,41 @@
+"""Streams that end early, or come again."""
+
+import threading
+from contextlib import closing, contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import islice
+
+from flm_core.client.sources import video_frames
+from tests.media.samples import numbered, video
+
+
+@contextmanager
+def serving(data):
+    class File(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Length", len(data))
+            self.end_headers()
+            with suppress(OSError):
+                self.wfile.write(data)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), File) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/"
+        finally:
+            server.shutdown()
+
+
+def test_time_goes_on_when_a_stream_that_ran_ahead_comes_again(capsys):
+    with serving(video(numbered(40), "mpegts")) as url, closing(video_frames(url, 1, live=True)) as source:
+        frames = list(islice(source, 6))
+    assert [round(frame.position) for frame in frames] == list(range(6))
+    assert "reconnecting" in capsys.readouterr().err
+
+
+def test_a_recording_that_is_cut_short_says_so_over_http_too(capsys):
+    data = video(numbered(90), "matroska", "mjpeg")
+    with serving(data[: len(data) // 2]) as url:
+        assert len(list(video_frames(url, 1, live=False))) == 5
+    assert "cut short" in capsys.readouterr().err
