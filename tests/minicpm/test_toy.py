@@ -49,6 +49,16 @@ def test_colours_of_a_video_in_order(chat, names):
     assert reply(chat, user(raw_part(frames(names), video=True), DESCRIBE)).content == names
 
 
+def test_a_videos_frames_have_no_numbers_and_nothing_between_them(chat):
+    def tokens(names, video):
+        messages = [user(raw_part(frames(names), video=video))]
+        return chat.create(model=TOY, messages=messages, max_tokens=1).usage.prompt_tokens
+
+    # A frame is 66 tokens of its own, between two markers.
+    assert tokens("red blue", video=True) - tokens("red", video=True) == 68
+    assert tokens("red blue", video=False) - tokens("red", video=False) > 68
+
+
 def test_any_wording_in_any_place(chat):
     red, blue = map(image_part, frames("red blue"))
     for parts in (
