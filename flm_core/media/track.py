@@ -76,8 +76,8 @@ class Track:
         self.lost_at: float | None = None
         """Where the demuxer first passed over frames that it could not read, if there was no seek."""
         self._passed_over = False
-        self._others_end = 0.0
-        """Of the other tracks' packets so far, on the file's own clock."""
+        self._end = 0.0
+        """Of every track's packets so far, on the file's own clock."""
 
         self._codec: Any = stream.codec_context
         self._has_alpha = stream.metadata.get("alpha_mode", stream.metadata.get("ALPHA_MODE")) == "1"
@@ -134,7 +134,7 @@ class Track:
 
     def shortfall(self, first: float, end: float) -> str | None:
         """A warning, if the packets ran only from `first` to `end`, and the header promised more."""
-        missing = self.stated_duration - max(end, self._others_end)
+        missing = self.stated_duration - max(end, self._end)
         if self.format in _KNOWS_ITS_DURATION and missing > 0.5 and not self.jumped:
             return f"The video is cut short: it ends at {end - first:.1f} s of {self.stated_duration:.1f} s."
         return None
@@ -199,12 +199,12 @@ class Track:
                 position = packet.pos or 0
                 self._passed_over |= position > read_to + _FRAMING_BYTES
                 read_to = max(read_to, position) + packet.size
+                if packet.pts is not None:
+                    end = (packet.pts + (packet.duration or 0)) * float(packet.time_base)
+                    self._end = max(self._end, end)
                 if packet.size and packet.stream_index == self.stream.index:
                     yield packet
                     self._passed_over = False
-                elif packet.pts is not None:
-                    end = float((packet.pts + (packet.duration or 0)) * packet.time_base)
-                    self._others_end = max(self._others_end, end)
         except (av.FFmpegError, IndexError) as error:
             self.broken_off = reason_of(error)
 

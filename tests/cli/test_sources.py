@@ -1,9 +1,12 @@
 """Streams that end early, or come again."""
 
+import io
 import threading
 from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice
+
+import av
 
 from flm_core.client.sources import video_frames
 from tests.media.samples import numbered, video
@@ -39,3 +42,17 @@ def test_a_recording_that_is_cut_short_says_so_over_http_too(capsys):
     with serving(data[: len(data) // 2]) as url:
         assert len(list(video_frames(url, 1, live=False))) == 5
     assert "cut short" in capsys.readouterr().err
+
+
+def test_a_last_frame_that_is_held_is_no_cut(capsys):
+    file = io.BytesIO()
+    with av.open(io.BytesIO(video(numbered(20), bf="0"))) as clip, av.open(file, "w", "matroska") as output:
+        stream = output.add_stream_from_template(clip.streams.video[0])
+        packets = [packet for packet in clip.demux() if packet.size]
+        packets[-1].duration *= 50
+        for packet in packets:
+            packet.stream = stream
+            output.mux(packet)
+    with serving(file.getvalue()) as url:
+        assert list(video_frames(url, 1, live=False))
+    assert "cut short" not in capsys.readouterr().err

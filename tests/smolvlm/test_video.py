@@ -7,6 +7,8 @@ import openai
 import pytest
 from PIL import Image
 
+from flm_core.settings import Settings
+from flm_plugins.base import Message, Picture, Request, Video
 from flm_plugins.smolvlm import SmolVlm2
 from flm_plugins.smolvlm.narration import in_words
 from tests.media.samples import b64, saved
@@ -67,6 +69,11 @@ def test_a_greedy_answer_equals_that_of_transformers(video_weights, tmp_path):
         return_tensors="pt",
     )
     inputs.pop("video_metadata", None)
+    options = Settings(model_path=tmp_path, model_dir=Path(video_weights)).model_options(named=True)
+    clip = Video(tuple(Picture(frame, 1, time=time) for frame, time in zip(frames, times, strict=True)), 75)
+    prompt = SmolVlm2(options).instance().planner.prompt(Request((Message("user", (clip, question)),), 16))
+    assert list(prompt.ids) == inputs["input_ids"][0].tolist()
+
     model = SmolVLMForConditionalGeneration.from_pretrained(video_weights, dtype=torch.float32)
     output = model.generate(
         **inputs, max_new_tokens=16, do_sample=False, output_logits=True, return_dict_in_generate=True
