@@ -44,11 +44,9 @@ def part_of_file(
             if (count := selection.count(recording, limit)) > limit:
                 raise RequestError(f"that is {count} frames, and the server takes {limit}; set --max-frames")
             shown = {}
-            for time, pixels in recording.at(selection.moments(recording, count)):
-                shown[round(time, 3)] = pixels
+            for time, pixels in recording.sample(selection.moments(recording, count)):
+                shown[time] = pixels
                 report(label, len(shown), count)
-            if not shown:
-                raise RequestError("the video has no frame that can be decoded")
             return video_part(
                 [*shown.values()], [*shown], recording.duration, raw=client.takes_raw, detail=detail
             )

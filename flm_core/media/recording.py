@@ -59,6 +59,15 @@ class Recording(ABC):
     def at(self, moments: Iterable[float]) -> Iterator[tuple[float, Pixels]]:
         """The picture on show at each moment, in order. One that cannot be had is warned of instead."""
 
+    def sample(self, moments: Iterable[float]) -> Iterator[tuple[float, Pixels]]:
+        """`at`, for a request: times are in whole milliseconds, and there must be at least one picture."""
+        found = False
+        for time, pixels in self.at(moments):
+            found = True
+            yield round(time, 3), pixels
+        if not found:
+            raise RequestError("the video has no frame that can be decoded")
+
 
 def open_recording(source: Source, reading: Reading) -> Recording:
     with open(source, "rb") if isinstance(source, str) else nullcontext(source) as file:  # noqa: PTH123

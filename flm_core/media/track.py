@@ -55,14 +55,12 @@ class Track:
         start, duration = self._container.start_time, self._container.duration
         self.start = None if start is None else start / av.time_base
         """Of the earliest track."""
+        self.tick = float(stream.time_base or 0)
         self.stated_duration = (
-            stream.frames * float(stream.time_base or 0)
-            if self.format == "avi"
-            else (duration or 0) / av.time_base
+            stream.frames * self.tick if self.format == "avi" else (duration or 0) / av.time_base
         )
         """For AVI, FFmpeg's own figure is shortened to suit the file's size."""
         self.size = stream.width, stream.height
-        self.tick = float(stream.time_base or 0)
         self.period = 1 / float(stream.guessed_rate or stream.average_rate or 25)
         self.clockless = self.format in _CLOCKLESS
         """Its frames are then timed by arrival if it is live, and otherwise by its frame rate."""

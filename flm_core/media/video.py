@@ -138,11 +138,9 @@ def open_video(url: str, budget: Budget, selection: Selection, max_slices: int =
 
     def decode() -> Footage:
         frames = []
-        for time, pixels in recording.at(moments):
+        for time, pixels in recording.sample(moments):
             budget.charge_pixels(max(0, pixels.size // 3 - area))  # A video may grow part-way.
-            frames.append(Picture(pixels, max_slices, time=round(time, 3)))
-        if not frames:
-            raise RequestError("the video has no frame that can be decoded")
+            frames.append(Picture(pixels, max_slices, time=time))
         return Footage(Video(tuple(frames), recording.duration), warnings)
 
     return decode

@@ -1,6 +1,7 @@
 """SmolVLM's published weights on photographs, through gunicorn and the `openai` client."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import jsonschema
@@ -15,7 +16,8 @@ from flm_plugins.base.runtime.tuning.probes import Probes
 from flm_plugins.base.runtime.tuning.scenes import built_in_requests
 from flm_plugins.base.testing import ModelContract
 from flm_plugins.smolvlm import SmolVlm
-from tests.support import Server, image_part, raw_part, text_part
+from tests.smolvlm import served
+from tests.support import image_part, raw_part, text_part
 from tests.text.schemas import REVIEW
 from tools.photographs import photograph
 
@@ -29,15 +31,7 @@ def store(tmp_path_factory):
     return tmp_path_factory.mktemp("smolvlm-store")
 
 
-def serve(weights, store, **env):
-    env = {"FLM_MODEL": NAME, "FLM_MODEL_DIR": weights, "FLM_MODEL_PATH": store, **env}
-    return Server(gunicorn=True, env=env, timeout=600)
-
-
-def ask(server, content, **fields):
-    with openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0) as client:
-        messages = [{"role": "user", "content": content}]
-        return client.chat.completions.create(model=NAME, messages=messages, **fields)
+serve, ask = partial(served.serve, NAME), partial(served.ask, NAME)
 
 
 class TestFp32:
@@ -84,12 +78,7 @@ class TestFp32:
         parts = [image_part(pixels, detail=detail) for pixels in pictures]
         reply = ask(server, [*parts, question], max_tokens=24, temperature=0, logprobs=True)
 
-        assert reply.usage.prompt_tokens == prompt_tokens
-        expected = processor.decode(output.sequences[0, prompt_tokens:], skip_special_tokens=True)
-        assert reply.choices[0].message.content == expected.lstrip()
-        found = [entry.logprob for entry in reply.choices[0].logprobs.content]
-        best = [float(logits.log_softmax(-1).max()) for logits in output.logits]
-        np.testing.assert_allclose(found, best[: len(found)], atol=0.005)
+        served.assert_same_answer(reply, processor, output, prompt_tokens, atol=0.005)
 
 
 class TestDefaultPrecision:

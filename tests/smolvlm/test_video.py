@@ -1,9 +1,8 @@
 """SmolVLM2's published weights on video, through gunicorn and the `openai` client."""
 
+from functools import partial
 from pathlib import Path
 
-import numpy as np
-import openai
 import pytest
 from PIL import Image
 
@@ -12,7 +11,8 @@ from flm_plugins.base import Message, Picture, Request, Video
 from flm_plugins.smolvlm import SmolVlm2
 from flm_plugins.smolvlm.narration import in_words
 from tests.media.samples import b64, saved
-from tests.support import Server, text_part
+from tests.smolvlm import served
+from tests.support import text_part
 from tools.photographs import photograph
 
 pytestmark = pytest.mark.full
@@ -20,16 +20,12 @@ pytestmark = pytest.mark.full
 SAMPLES = Path("/usr/share/doc/opencv-doc/examples/data")
 
 
-def serve(weights, store, **env):
-    env = {"FLM_MODEL": SmolVlm2.name, "FLM_MODEL_DIR": weights, "FLM_MODEL_PATH": store, **env}
-    return Server(gunicorn=True, env=env, timeout=600)
+serve = partial(served.serve, SmolVlm2.name)
 
 
 def ask(server, video, question, **fields):
     content = [{"type": "video_url", "video_url": video}, text_part(question)]
-    with openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0) as client:
-        messages = [{"role": "user", "content": content}]
-        return client.chat.completions.create(model=SmolVlm2.name, messages=messages, temperature=0, **fields)
+    return served.ask(SmolVlm2.name, server, content, temperature=0, **fields)
 
 
 def load_processor(weights):
@@ -85,12 +81,7 @@ def test_a_greedy_answer_equals_that_of_transformers(video_weights, tmp_path):
     with serve(video_weights, tmp_path, FLM_PRECISION="fp32") as server:
         reply = ask(server, video, question, max_tokens=16, logprobs=True)
 
-    assert reply.usage.prompt_tokens == prompt_tokens
-    expected = processor.decode(output.sequences[0, prompt_tokens:], skip_special_tokens=True)
-    assert reply.choices[0].message.content == expected.lstrip()
-    found = [entry.logprob for entry in reply.choices[0].logprobs.content]
-    best = [float(logits.log_softmax(-1).max()) for logits in output.logits]
-    np.testing.assert_allclose(found, best[: len(found)], atol=0.002)
+    served.assert_same_answer(reply, processor, output, prompt_tokens, atol=0.002)
 
 
 def test_it_says_true_things_of_real_recordings(video_weights, tmp_path):

@@ -74,9 +74,7 @@ def _with_rates(parts: Mapping[str, Body], body: Body) -> dict[str, Body]:
     rated, rates = dict(parts), body["mm_processor_kwargs"].get("fps", [])
     videos = [origin for origin, part in parts.items() if part["type"] == "video_url"]
     for origin, fps in zip(videos, rates + rates[-1:] * len(videos), strict=False):
-        given = parts[origin]["video_url"]
-        given = {"url": given} if isinstance(given, str) else given
-        rated[origin] = {"type": "video_url", "video_url": {"fps": fps, **given}}
+        rated[origin] = {"type": "video_url", "video_url": {"fps": fps, **parts[origin]["video_url"]}}
     return rated
 
 
