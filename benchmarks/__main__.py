@@ -13,7 +13,7 @@ from typing import Any, get_args
 import click
 import platformdirs
 
-from flm_plugins.base import Precision
+from flm_plugins.base import Precision, Reuse
 
 from . import caches, concurrency, inputs, outliers, peers
 from .chart import chart
@@ -59,9 +59,10 @@ def reporting(workspace: Workspace, name: str, out: Path | None) -> Iterator[Res
 @click.option(
     "--precision", type=click.Choice(get_args(Precision)), default="auto", help="Ours. Default: auto."
 )
+@click.option("--reuse", type=click.Choice(get_args(Reuse)), default="auto", help="Ours. Default: auto.")
 @click.pass_context
-def main(context: click.Context, work: Path, model_dir: Path | None, precision: str) -> None:
-    context.obj = Workspace(work, model_dir, precision)
+def main(context: click.Context, work: Path, model_dir: Path | None, precision: str, reuse: str) -> None:
+    context.obj = Workspace(work, model_dir, precision, reuse)
 
 
 @main.command("peers", help=peers.__doc__)

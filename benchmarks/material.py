@@ -1,5 +1,6 @@
 """What the engines are asked about: frames of a surveillance clip, a photograph and a text."""
 
+import gzip
 import io
 import itertools
 import os
@@ -31,6 +32,8 @@ class Question:
     frames: Frames | None = None
     jpeg: bytes | None = None
     answer_tokens: int = 1
+    video: bool = False
+    """Whether this server is told that the frames are a video. The peers get them as pictures either way."""
 
     def files(self) -> list[bytes]:
         """The pictures as files, for engines that take no raw frames."""
@@ -49,11 +52,46 @@ def sample(name: str) -> Path:
 
 
 @cache
-def clip(count: int, *, start: int = 0, width: int = 398, height: int = 224) -> Frames:
-    with av.open(sample("vtest.avi")) as video:
-        chosen = itertools.islice(video.decode(video=0), start, start + count)
-        frames = [frame.to_ndarray(format="rgb24", width=width, height=height) for frame in chosen]
-    return np.array(frames, np.uint8)
+def clip(
+    count: int, name: str = "vtest.avi", *, start: int = 0, step: int = 1, width: int = 398, height: int = 224
+) -> Frames:
+    data = sample(name).read_bytes()
+    return _decode(
+        gzip.decompress(data) if name.endswith(".gz") else data,
+        slice(start, start + count * step, step),
+        width,
+        height,
+    )
+
+
+def quiet_camera(count: int) -> Frames:
+    """One frame of the street, under fresh sensor noise each time, through H.264."""
+    return recorded(np.repeat(clip(1, start=400), count, axis=0), noise=3)
+
+
+def unrelated(count: int) -> Frames:
+    paths = sorted(sample("home.jpg").parent.glob("[a-dfhmops]*.jpg"))[:count]
+    return np.array([Image.open(path).convert("RGB").resize((398, 224)) for path in paths], np.uint8)
+
+
+def recorded(frames: NDArray[Any], noise: float, seed: int = 0) -> Frames:
+    """As a camera would have stored them. `noise` is the sensor's standard deviation, of 255."""
+    noisy = (
+        (frames + np.random.default_rng(seed).normal(0, noise, frames.shape)).clip(0, 255).astype(np.uint8)
+    )
+    file, (height, width) = io.BytesIO(), frames.shape[1:3]
+    with av.open(file, "w", format="mp4") as video:
+        stream = video.add_stream("h264", 1, {"g": "8"}, width=width, height=height)
+        for frame in noisy:
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
+        video.mux(stream.encode())
+    return _decode(file.getvalue(), slice(None), width, height)
+
+
+def _decode(data: bytes, which: slice, width: int, height: int) -> Frames:
+    with av.open(io.BytesIO(data), "r") as video:
+        chosen = itertools.islice(video.decode(video=0), which.start, which.stop, which.step)
+        return np.array([frame.to_ndarray(format="rgb24", width=width, height=height) for frame in chosen])
 
 
 def long_text() -> str:

@@ -13,7 +13,7 @@ from flm_plugins.base.runtime.text.sampling import Sampler
 from flm_plugins.minicpm_v47.architecture import DIALECT
 
 from .engines import Engine, Flm, LlamaCpp, OpenVino, PatchedOpenVino, Timing, Transformers
-from .material import Question, clip, encode, long_text, sample
+from .material import Frames, Question, clip, encode, long_text, quiet_camera, sample, unrelated
 from .results import RATE, Results
 from .workspace import MINICPM, SMOLVLM, Workspace
 
@@ -28,6 +28,10 @@ class Case:
     question: Callable[[], Question]
 
 
+def _video(title: str, frames: Callable[[], Frames]) -> Case:
+    return Case(f"Video, {title}", lambda: Question(frames=frames(), video=True))
+
+
 SHORT_CASES = {
     "frame": Case("First token, 1 frame", lambda: Question(frames=clip(1))),
     "frames-16": Case("First token, 16 frames", lambda: Question(frames=clip(16))),
@@ -38,10 +42,19 @@ SHORT_CASES = {
     "text": Case("First token, 2,000 tokens of text", lambda: Question(long_text())),
     "decode": Case("Decoding, short context", lambda: Question(STORY, answer_tokens=ANSWER_TOKENS)),
 }
+VIDEO_CASES = {
+    "video-16": _video("16 frames", lambda: clip(16)),
+    "video-sparse": _video("16 frames a second apart", lambda: clip(16, start=200, step=10)),
+    "video-quiet": _video("16 frames of a quiet camera", lambda: quiet_camera(16)),
+    "video-tree": _video("16 frames of `tree.avi`", lambda: clip(16, "tree.avi", step=4)),
+    "video-film": _video("16 frames of `Megamind.avi`", lambda: clip(16, "Megamind.avi", start=2, step=6)),
+    "video-unrelated": _video("16 unrelated frames", lambda: unrelated(16)),
+    "unrelated": Case("First token, 16 unrelated frames", lambda: Question(frames=unrelated(16))),
+}
 PHOTOGRAPH = Case(
     "First token, SmolVLM, a photograph", lambda: Question(PICTURE, jpeg=sample("home.jpg").read_bytes())
 )
-CASES = (*SHORT_CASES, "smolvlm", "frames-120", "intake", "sampling", "start")
+CASES = (*SHORT_CASES, *VIDEO_CASES, "smolvlm", "frames-120", "intake", "sampling", "start")
 
 
 @dataclass(frozen=True)
@@ -54,11 +67,15 @@ class Contest:
     def run(self, cases: Collection[str]) -> None:
         if short := [case for name, case in SHORT_CASES.items() if name in cases]:
             self._take_turns(MINICPM, self.engines, short)
+        if videos := [case for name, case in VIDEO_CASES.items() if name in cases]:
+            self._take_turns(MINICPM, self._without(Transformers, OpenVino, LlamaCpp), videos)
         if "smolvlm" in cases:
             self._take_turns(SMOLVLM, self._without(OpenVino, PatchedOpenVino), [PHOTOGRAPH])
         if "frames-120" in cases:
             for kind in self._without(Transformers, OpenVino):  # Unpatched, it needs over 24 GB.
-                self._long_clip(kind)
+                self._long_clip(kind, video=False)
+                if kind is Flm:
+                    self._long_clip(kind, video=True)
         if Flm in self.engines and {"intake", "sampling", "start"} & set(cases):
             for _ in range(self.repeats):
                 for title, value, unit in self._overheads(cases):
@@ -89,15 +106,20 @@ class Contest:
                         self._add(case.title, engine, timing, decoding=question.answer_tokens > 1)
                 engines = engines[1:] + engines[:1]  # So that none always follows the same one.
 
-    def _long_clip(self, kind: type[Engine]) -> None:
+    def _long_clip(self, kind: type[Engine], *, video: bool) -> None:
         """Once, in a new process that has seen none of the frames. Our caches are on, as they take memory."""
         engine = Flm(self.workspace, MINICPM, caches=True) if kind is Flm else kind(self.workspace, MINICPM)
         with engine:
             _warm_up(engine)
-            timing = engine.ask(Question(frames=clip(120), answer_tokens=ANSWER_TOKENS))
+            timing = engine.ask(Question(frames=clip(120), answer_tokens=ANSWER_TOKENS, video=video))
+            peak = engine.peak_bytes() / 1e9
+        if not video:
             self._add("First token, 120 frames", engine, timing, decoding=False)
             self._add("Decoding, after 120 frames", engine, timing, decoding=True)
-            self.results.add("Peak resident memory, 120 frames", engine.name, engine.peak_bytes() / 1e9, "GB")
+            self.results.add("Peak resident memory, 120 frames", engine.name, peak, "GB")
+        if video or kind is not Flm:  # To a peer, they are the same question.
+            self._add("Video, 120 frames", engine, timing, decoding=False)
+            self.results.add("Peak resident memory, a video of 120 frames", engine.name, peak, "GB")
 
     def _overheads(self, cases: Collection[str]) -> Iterator[tuple[str, float, str]]:
         with Flm(self.workspace, MINICPM, caches=True) as server:

@@ -19,7 +19,7 @@ from flm_plugins.base.runtime.architecture import Layout, Markup, Pixels, Vision
 from flm_plugins.base.runtime.checkpoint import Checkpoint
 from flm_plugins.base.runtime.devices.cpu import usable_cores
 from flm_plugins.base.runtime.devices.sessions import Session, open_session
-from flm_plugins.base.runtime.engine.vision import TallyingTower, Tower
+from flm_plugins.base.runtime.engine.tower import TallyingTower, Tower
 from flm_plugins.base.runtime.graphs import Graph, Scheme, Siglip, Weights
 from flm_plugins.base.runtime.graphs.quantisation.calibration import Observed, summarise
 from flm_plugins.base.runtime.graphs.quantisation.quantised_tower import QuantisedTower

@@ -26,6 +26,7 @@ class Workspace:
     minicpm_dir: Path | None = None
     """None stands for a checkpoint of the full size with SigLIP-400M's tower and a random decoder."""
     precision: str = "auto"
+    reuse: str = "auto"
 
     def folder(self, *names: str) -> Path:
         path = self.root.joinpath(*names)

@@ -29,12 +29,13 @@ class Metrics(Collector):
             "flm_first_token_seconds", "From the headers to the first token.", ["model"]
         )
         self._tokens = counter("flm_tokens", "Tokens; prompt includes cached.", ["model", "kind"])
-        self._views = counter("flm_views", "Views of pictures.", ["model", "kind"])
+        self._views = counter("flm_views", "Views of pictures; encoded includes reused.", ["model", "kind"])
 
     def count_usage(self, model: str, usage: Usage, arrived: float, *, tokens: bool) -> None:
         prompt = usage.prompt
         self._views.labels(model, "encoded").inc(prompt.views_encoded)
         self._views.labels(model, "cached").inc(prompt.views_cached)
+        self._views.labels(model, "reused").inc(prompt.views_reused)
         if tokens:
             self._tokens.labels(model, "prompt").inc(prompt.total if usage.began else 0)
             self._tokens.labels(model, "cached").inc(prompt.cached)

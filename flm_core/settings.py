@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar, get_args
 import click
 import platformdirs
 
-from flm_plugins.base import Options, Precision
+from flm_plugins.base import Options, Precision, Reuse
 
 DEFAULT_MODEL = "minicpm-v-4.7:1b"
 MIB = 1 << 20
@@ -83,6 +83,9 @@ class Settings:
     precision: Precision = _flag(
         Options.precision, "Arithmetic of the model.", type=click.Choice(get_args(Precision), False)
     )
+    reuse: Reuse = _flag(
+        Options.reuse, "Encode only what changed in a video.", type=click.Choice(get_args(Reuse), False)
+    )
     device: str = _flag(Options.device, "auto, cpu, npu, gpu or the name of a provider.")
     provider_option: tuple[tuple[str, str], ...] = _flag(
         (), "An option for the device's provider; repeatable.", type=_pair, multiple=True, metavar="KEY=VALUE"
@@ -91,6 +94,9 @@ class Settings:
     max_loaded_models: int = _flag(2, "Most models in memory at once.", **_POSITIVE)
     view_cache_mb: int = _flag(
         Options.view_cache_bytes // MIB, "Room for encoded pictures; 0 is off.", **_MEBIBYTES
+    )
+    key_frame_cache_mb: int = _flag(
+        Options.key_frame_cache_bytes // MIB, "Room for the key frames of videos; 0 is off.", **_MEBIBYTES
     )
     prefix_cache_mb: int = _flag(
         Options.prefix_cache_bytes // MIB, "Room for prompts already read; 0 is off.", **_MEBIBYTES
@@ -144,10 +150,12 @@ class Settings:
             model_dir=self.model_dir if named else None,
             ctx_len=self.ctx_len,
             precision=self.precision,
+            reuse=self.reuse,
             device=self.device,
             provider_options=dict(self.provider_option),
             threads=self.threads,
             view_cache_bytes=self.view_cache_mb * MIB,
+            key_frame_cache_bytes=self.key_frame_cache_mb * MIB,
             prefix_cache_bytes=self.prefix_cache_mb * MIB,
         )
 

@@ -24,17 +24,19 @@ class Flm(HttpEngine):
     def set_up(self) -> Command:
         # Every time: it is quick once the model is prepared, and changed code may call for new graphs.
         flags: Command = ["--model-dir", self.checkpoint, "--precision", self.workspace.precision]
-        flags += ["--model-path", self.workspace.root]
+        flags += ["--model-path", self.workspace.root, "--reuse", self.workspace.reuse]
         flm: Command = [sys.executable, "-m", "flm_core"]
         self.workspace.run(self.name, [*flm, "pull", self.model, *flags])
         flags += ["--host", HOST, "--port", str(self.port), "--max-raw-frames", "256"]
         flags += ["--allow-raw-path", self.workspace.folder("scratch")]
         if not self.caches:
-            flags += ["--view-cache-mb", "0", "--prefix-cache-mb", "0"]
+            flags += ["--view-cache-mb", "0", "--key-frame-cache-mb", "0", "--prefix-cache-mb", "0"]
         return [*flm, "serve", self.model, *flags]
 
     def picture_parts(self, question: Question) -> list[Json]:
-        return super().picture_parts(question) if question.frames is None else [raw_part(question.frames)]
+        if question.frames is None:
+            return super().picture_parts(question)
+        return [raw_part(question.frames, video=question.video)]
 
     def intake_seconds(self, question: Question) -> float:
         """From the last byte of the request to the model's first step, whose progress event ends it."""

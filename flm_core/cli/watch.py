@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from ..client.windows import LatestWindows, every_window
+from ..client.windows import KeyFrames, LatestWindows, every_window
 from ..terminal import printable, progress_bars
 from .flags import fps_flag, json_flag, key_flag, max_tokens_flag, model_flag, question_argument, url_flag
 
@@ -66,6 +66,7 @@ def watch(
 
     with Client(**server) as client:
         click.echo(f"Watching with {client.model['id']}.", err=True)
+        key_frames = KeyFrames[sources.Frame]()
         for seen, dropped in (
             LatestWindows(frames, window, step, lambda frame: frame.after_gap)
             if live
@@ -73,7 +74,11 @@ def watch(
         ):
             times = [round(frame.position - seen[0].position, 3) for frame in seen]
             pixels, length = [frame.pixels for frame in seen], times[-1] + 1 / (fps or 1)
-            content = [video_part(pixels, times, length, raw=client.takes_raw), text_part(question)]
+            key = key_frames.for_window(seen)
+            video = video_part(
+                pixels, times, length, raw=client.takes_raw, key_frame=key.pixels if key else None
+            )
+            content = [video, text_part(question)]
             try:
                 # A log has the answers to show that the work goes on.
                 with progress_bars() if sys.stderr.isatty() else nullcontext(lambda *_: None) as report:
@@ -84,6 +89,7 @@ def watch(
                     raise
                 click.echo(f"Skipped a window. {error.message}", err=True)
                 continue
+            key_frames.note(seen, answer.videos[0]["key_frames"])
             line = {
                 "start": round(seen[0].position, 2),
                 "end": round(seen[-1].position, 2),

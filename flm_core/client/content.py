@@ -38,14 +38,32 @@ def png_part(frame: NDArray[np.uint8]) -> Part:
 
 
 def video_part(
-    frames: Frames, times: Sequence[float], duration: float, *, raw: bool, detail: str = "auto"
+    frames: Frames,
+    times: Sequence[float],
+    duration: float,
+    *,
+    raw: bool,
+    detail: str = "auto",
+    key_frame: NDArray[np.uint8] | None = None,
 ) -> Part:
     """Raw if the model takes that and the frames are small and alike, or else a list of PNGs."""
-    timing = {"times": list(times), "duration": duration}
-    if raw and detail != "high" and len({frame.shape for frame in frames}) == 1:
-        return raw_part(frames, video=True, **timing)
-    urls = [_data_url(_png(frame), "image/png") for frame in frames]
-    return {"type": "video_url", "video_url": {"url": urls, "detail": detail, **timing}}
+    fields: Part = {"times": list(times), "duration": duration}
+    shapes = {frame.shape for frame in (*frames, key_frame) if frame is not None}
+    raw = raw and detail != "high" and len(shapes) == 1
+    if key_frame is not None:
+        fields["key_frame"] = (
+            pybase64.b64encode_as_string(key_frame.tobytes()) if raw else _png_url(key_frame)
+        )
+    if raw:
+        return raw_part(frames, video=True, **fields)
+    return {
+        "type": "video_url",
+        "video_url": {"url": list(map(_png_url, frames)), "detail": detail, **fields},
+    }
+
+
+def _png_url(frame: NDArray[np.uint8]) -> str:
+    return _data_url(_png(frame), "image/png")
 
 
 def _png(frame: NDArray[np.uint8]) -> bytes:

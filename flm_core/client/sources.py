@@ -26,7 +26,7 @@ _MAX_PAUSE_SECONDS = 4
 _AWAY_SECONDS = 5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Frame:
     pixels: NDArray[np.uint8]
     position: float

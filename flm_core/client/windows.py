@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -26,6 +26,22 @@ def every_window(frames: Iterable[T], size: int, step: int) -> Iterator[Window[T
             due, new = step, 0
     if new:
         yield Window(list(window), max(0, new - size))
+
+
+class KeyFrames(Generic[T]):
+    """Tells which key frame a window should name, so that the server finds its earlier frames cached."""
+
+    def __init__(self) -> None:
+        self._of: dict[T, T] = {}
+
+    def for_window(self, frames: Sequence[T]) -> T | None:
+        """The one that its first frame had, or else the latest."""
+        return self._of.get(frames[0]) or next(reversed(self._of.values()), None)
+
+    def note(self, frames: Sequence[T], indices: Sequence[int | None]) -> None:
+        """`indices` is the reply's `key_frames`."""
+        named = self.for_window(frames) or frames[0]
+        self._of = {f: named if i is None else frames[i] for f, i in zip(frames, indices, strict=False)}
 
 
 class LatestWindows(Generic[T]):

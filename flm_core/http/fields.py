@@ -112,7 +112,7 @@ def list_of(inner: Field, fewest: int, most: int, **options: Any) -> Field:
 
 
 class Either(fields.Field[Any]):
-    """A string, or else a list or an object."""
+    """A string, or else a list, an object or a number."""
 
     def __init__(self, string: Field, other: Field, **options: Any) -> None:
         expected = f"{string.error_messages['null']} or {other.error_messages['null']}"
@@ -123,7 +123,8 @@ class Either(fields.Field[Any]):
 
     def _deserialize(self, value: Any, *_: Any, **__: Any) -> Any:
         string, other = self.options
-        if type(value) not in (str, list if isinstance(other, fields.List) else dict):
+        kinds: dict[type, tuple[type, ...]] = {fields.List: (list,), fields.Float: (int, float)}
+        if type(value) not in (str, *kinds.get(type(other), (dict,))):
             raise self.make_error("required")
         return (string if type(value) is str else other).deserialize(value)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import msgspec
@@ -47,6 +48,7 @@ class Shaped(Schema):
 
 
 _DETAILS = "auto", "low", "high", "original"
+_KEY_FRAME = "The frame that the first frames are compared with,"
 
 
 class Timed(Schema):
@@ -61,11 +63,15 @@ class MaybeVideo(Timed):
     video = fields.boolean(
         load_default=False, metadata={"description": "Or else they are numbered pictures."}
     )
+    key_frame = fields.text(
+        metadata={"description": f"{_KEY_FRAME} in the part's own form: base64, or an id."}
+    )
 
     @validates_schema
     def _only_a_video_has_times(self, data: dict[str, Any], **_: Any) -> None:
-        if "times" in data and not data["video"]:
-            raise ValidationError("true, since times is set", "video")
+        for name in ("times", "key_frame"):
+            if name in data and not data["video"]:
+                raise ValidationError(f"true, since {name} is set", "video")
 
 
 class ImageRaw(Shaped, MaybeVideo):
@@ -112,6 +118,11 @@ class VideoUrl(Timed):
     start = fields.number(0, MAX_VIDEO_SECONDS)
     end = fields.number(0, MAX_VIDEO_SECONDS)
     detail = fields.one_of(*_DETAILS, load_default="auto")
+    key_frame = fields.Either(
+        fields.text(),
+        fields.number(0, MAX_VIDEO_SECONDS),
+        metadata={"description": f"{_KEY_FRAME} as a picture, or as a time in the video file."},
+    )
 
 
 class FramesSchema(MaybeVideo):
@@ -144,7 +155,8 @@ def decode_parts(
     decoded = {}
     for origin, decode in opened.items():
         with _blaming(origin):
-            decoded[origin] = shown = decode()
+            shown = decode()
+        decoded[origin] = shown = shown if isinstance(shown, list) else shown.with_key_frames()
         for picture in shown if isinstance(shown, list) else shown.video.frames:
             picture.origin = origin
     return decoded
@@ -157,22 +169,56 @@ def _open(part: Mapping[str, Any], budget: media.Budget, service: Service) -> Ca
     if kind == "image_url":
         slices = 1 if given.get("detail") == "low" else MAX_SLICES
         return media.open_image(given["url"], budget, slices, enlarge=high)
+    slices, key = given.get("max_slice_nums", MAX_SLICES if high else 1), given.get("key_frame")
     if kind == "video_url":
-        selection, slices = _record(media.Selection, given), MAX_SLICES if high else 1
-        if urls := media.frame_list(given["url"]):
-            return media.open_frame_list(urls, budget, selection, timing, slices)
-        if "times" in given:
-            raise RequestError("times is for a list of frames; a video file has its own")
-        return media.open_video(given["url"], budget, selection, slices)
-    slices = given["max_slice_nums"]
-    if kind == "frames":
-        decode = service.frames.open(given["ids"], budget, slices)
-    elif "path" in given:
-        folder = service.settings.allow_raw_path
-        decode = media.open_frame_file(given["path"], tuple(given["shape"]), budget, folder, slices)
+        footage = _open_video(given, budget, timing, slices)
     else:
-        decode = media.open_raw(given["data"], tuple(given["shape"]), budget, slices)
-    return (lambda: timing.video(decode())) if given["video"] else decode
+        decode = _open_frames(given, budget, service, slices)
+        if not given["video"]:
+            return decode
+        footage = lambda: timing.video(decode())  # noqa: E731
+    if not isinstance(key, str):
+        return footage
+
+    with _blaming("key_frame"):
+        if kind == "video_url":
+            decode_key = media.open_image(key, budget, slices)
+        else:
+            budget.charge_frames(-1)  # The model is not shown it, so a window at the limit may have one too.
+            source = {"ids": [key]} if kind == "frames" else {"data": key, "shape": [1, *given["shape"][1:]]}
+            decode_key = _open_frames(source, budget, service, slices)
+
+    def with_its_key() -> media.Footage:
+        with _blaming("key_frame"):
+            (picture,) = decode_key()
+        return replace(footage(), key_frame=replace(picture, time=0.0))
+
+    return with_its_key
+
+
+def _open_video(
+    given: Mapping[str, Any], budget: media.Budget, timing: media.Timing, slices: int
+) -> Callable[[], media.Footage]:
+    selection, key = _record(media.Selection, given), given.get("key_frame")
+    key_time = key if isinstance(key, float) else None
+    if urls := media.frame_list(given["url"]):
+        if key_time is not None:
+            raise RequestError("key_frame is a time, which is for a video file; expected a picture")
+        return media.open_frame_list(urls, budget, selection, timing, slices)
+    if "times" in given:
+        raise RequestError("times is for a list of frames; a video file has its own")
+    return media.open_video(given["url"], budget, selection, slices, key_time)
+
+
+def _open_frames(
+    given: Mapping[str, Any], budget: media.Budget, service: Service, slices: int
+) -> media.Decode:
+    if "ids" in given:
+        return service.frames.open(given["ids"], budget, slices)
+    if "path" in given:
+        folder = service.settings.allow_raw_path
+        return media.open_frame_file(given["path"], tuple(given["shape"]), budget, folder, slices)
+    return media.open_raw(given["data"], tuple(given["shape"]), budget, slices)
 
 
 def _record(kind: type[T], given: Mapping[str, Any]) -> T:

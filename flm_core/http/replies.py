@@ -42,12 +42,19 @@ _Choice = _reply(
     logprobs=Nested(_reply("Logprobs", content=List(Nested(_Logprob))), allow_none=True),
     finish_reason=String(metadata={"enum": ["stop", "length", "tool_calls", "cancel"]}),
 )
+_PromptDetails = _reply(
+    "PromptDetails",
+    cached_tokens=Integer(),
+    views_encoded=Integer(),
+    views_cached=Integer(),
+    encoded_share=Float(),
+)
 _Usage = _reply(
     "Usage",
     prompt_tokens=Integer(),
     completion_tokens=Integer(),
     total_tokens=Integer(),
-    prompt_tokens_details=_integers("PromptDetails", "cached_tokens", "views_encoded", "views_cached"),
+    prompt_tokens_details=Nested(_PromptDetails),
     completion_tokens_details=_integers("CompletionDetails", "reasoning_tokens"),
     load_duration=Float(),
     prefill_duration_ttft=Float(),
@@ -55,7 +62,14 @@ _Usage = _reply(
     prefill_speed_tps=Float(),
     decoding_speed_tps=Float(),
 )
-_Video = _reply("Video", part=String(), times=List(Float()), duration=Float(), warnings=List(String()))
+_Video = _reply(
+    "Video",
+    part=String(),
+    times=List(Float()),
+    key_frames=List(Integer(allow_none=True)),
+    duration=Float(),
+    warnings=List(String()),
+)
 Completion = _reply(
     "Completion",
     optional=("videos",),

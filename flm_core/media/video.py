@@ -3,12 +3,13 @@
 import io
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from flm_plugins.base import Picture, RequestError, Video
+from flm_plugins.base.change import with_key_frames
 
 from .image import open_image
 from .limits import MAX_VIDEO_SECONDS, Budget
@@ -16,6 +17,7 @@ from .url import read_url
 
 if TYPE_CHECKING:
     from .recording import Recording
+    from .video_frame import Pixels
 
 DEFAULT_FPS = 1.0
 DEFAULT_MAX_FRAMES = 32
@@ -30,6 +32,17 @@ class Footage:
 
     video: Video
     warnings: Sequence[str] = ()
+    key_frame: Picture | None = None
+    """The one that the request names, which need not be among the frames."""
+
+    def with_key_frames(self) -> "Footage":
+        frames = tuple(with_key_frames(self.video.frames, self.key_frame))
+        return replace(self, video=replace(self.video, frames=frames))
+
+    def key_frames(self) -> list[int | None]:
+        """The index of each frame's key frame, which may be its own; None for the one that was named."""
+        indices = {frame: index for index, frame in enumerate(self.video.frames)}
+        return [indices.get(frame.key_frame or frame) for frame in self.video.frames]
 
 
 @dataclass(frozen=True)
@@ -122,7 +135,10 @@ def open_frame_list(
     return lambda: timing.video([picture for decode in opened for picture in decode()])
 
 
-def open_video(url: str, budget: Budget, selection: Selection, max_slices: int = 1) -> Callable[[], Footage]:
+def open_video(
+    url: str, budget: Budget, selection: Selection, max_slices: int = 1, key_time: float | None = None
+) -> Callable[[], Footage]:
+    """The picture on show at `key_time` is the footage's `key_frame`."""
     require_pyav()
     from .recording import Reading, open_recording
 
@@ -132,15 +148,22 @@ def open_video(url: str, budget: Budget, selection: Selection, max_slices: int =
     recording = open_recording(io.BytesIO(read_url(url, budget)), reading)
     count, area = selection.count(recording, budget.max_raw_frames - budget.frames), math.prod(recording.size)
     budget.charge_frames(count)
-    budget.charge_pixels(count * area)
+    if key_time is not None and key_time >= recording.duration:
+        raise RequestError(
+            f"key_frame is at {key_time:g} s, and the video ends at {recording.duration:.1f} s"
+        )
+    key_moments = [] if key_time is None else [key_time]
+    budget.charge_pixels((count + len(key_moments)) * area)
     moments = selection.moments(recording, count)
     budget.promise_decoding(recording.pixels_to_decode(moments))
 
-    def decode() -> Footage:
-        frames = []
-        for time, pixels in recording.sample(moments):
+    def pictures(shown: Iterable[tuple[float, "Pixels"]]) -> Iterator[Picture]:
+        for time, pixels in shown:
             budget.charge_pixels(max(0, pixels.size // 3 - area))  # A video may grow part-way.
-            frames.append(Picture(pixels, max_slices, time=time))
-        return Footage(Video(tuple(frames), recording.duration), warnings)
+            yield Picture(pixels, max_slices, time=time)
+
+    def decode() -> Footage:
+        video = Video(tuple(pictures(recording.sample(moments))), recording.duration)
+        return Footage(video, warnings, *pictures(recording.at(key_moments)))
 
     return decode

@@ -5,7 +5,7 @@ from .errors import ModelError, RequestError
 from .events import Event, Finish, Logprob, Progress, Token
 from .hooks import ENTRY_POINT_GROUP, hookimpl
 from .model import Capabilities, Check, Device, Model, Plan, Report
-from .options import Options, Precision
+from .options import Options, Precision, Reuse
 from .request import MAX_SLICES, PENALTY_FIELDS, Message, Picture, Request, Sampling, Tool, ToolCall, Video
 
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "Report",
     "Request",
     "RequestError",
+    "Reuse",
     "Sampling",
     "Token",
     "Tool",

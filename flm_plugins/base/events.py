@@ -18,6 +18,8 @@ class Progress:
     """Views of pictures that have gone through the vision tower for this request so far."""
     views_cached: int = 0
     """Views that did not have to."""
+    views_reused: float = 0.0
+    """How many views' worth of `views_encoded` had not changed, and came from key frames."""
 
 
 @dataclass(frozen=True)

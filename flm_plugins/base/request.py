@@ -30,6 +30,8 @@ class Picture:
     """For a frame of a video: when it is on show, in seconds from the video's start."""
     enlarge: bool = field(default=False, kw_only=True)
     """The client asks for all of `max_slices` even if the picture is small."""
+    key_frame: Picture | None = field(default=None, kw_only=True, repr=False)
+    """For a frame of a video: a similar one of its size, which may stand in where nothing has changed."""
 
     @property
     def size(self) -> tuple[int, int]:

@@ -29,6 +29,7 @@ _WINDOW = 4
 class MiniCpmVision(Vision):
     prefixes = ("model.vision_tower", "model.merger")
     merges = (2, 2)
+    reuse_cell = 2
 
     def __init__(self, config: Config, processor: Config) -> None:
         config.require("downsample_mode", "16x")
@@ -77,10 +78,11 @@ class MiniCpmVision(Vision):
     def build(self, s: Scheme, weights: Weights) -> None:
         w = weights["model.vision_tower"]
         stream = self.tower.embed(s, w)
+        s.begin_reuse()
         for index in range(self.tower.layers):
             stream = self.tower.layer(s, w[f"encoder.layers.{index}"], stream)
             if index == self._merge_after:
-                stream = self._merge(s, w["vit_merger"], stream)
+                stream = s.end_reuse(self._merge(s, w["vit_merger"], stream))
         s.graph.output(
             "embeddings", self._project(s, weights["model.merger.mlp.0"], self.tower.finish(s, w, stream))
         )

@@ -29,6 +29,7 @@ DIALECT = Dialect(
 
 class SmolVision(Vision):
     prefixes = ("model.vision_model", "model.connector")
+    reuse_cell = 1
 
     def __init__(self, config: Config, processor: Config) -> None:
         self.tower = Siglip(config["vision_config"], processor)
@@ -57,8 +58,11 @@ class SmolVision(Vision):
     def build(self, s: Scheme, weights: Weights) -> None:
         w = weights["model.vision_model"]
         stream = self.tower.embed(s, w)
+        s.begin_reuse()
         for index in range(self.tower.layers):
             stream = self.tower.layer(s, w[f"encoder.layers.{index}"], stream)
+            if index == (self.tower.layers - 1) // 4:  # Later, a patch's features depend on far patches.
+                stream = s.end_reuse(stream)
         # The patches arrive square by square, so the pixel shuffle is a reshape.
         joined = self.tower.width * self.merges[0] ** 2
         x = s.graph.reshape(self.tower.finish(s, w, stream), 1, -1, joined)

@@ -6,7 +6,7 @@ from flm_plugins.minicpm_v47 import MiniCpmV47
 from tests.oracle.stored import digest
 
 TOLERANCE = 0.005
-NO_CACHES = {"view_cache_bytes": 0, "prefix_cache_bytes": 0}
+NO_CACHES = {"view_cache_bytes": 0, "key_frame_cache_bytes": 0, "prefix_cache_bytes": 0}
 
 
 def open_model(folder, store, precision="fp32", threads=1, **options):

@@ -18,6 +18,12 @@ blueprint = Blueprint("frames", __name__)
 
 class FramesQuery(Shaped):
     model = fields.text(256)
+    encode = fields.one_of(
+        "true",
+        "false",
+        load_default="true",
+        metadata={"description": "As pictures. A video has no use for that."},
+    )
 
     def parse(self, data: dict[str, str]) -> Any:
         def number(text: str) -> int | str:
@@ -49,6 +55,8 @@ def push() -> Response:
     pictures = split_frames(read_body(hold), shape, query["max_slice_nums"])
     for index, picture in enumerate(pictures):
         picture.origin = f"frame {index}"
+    if query["encode"] == "false":
+        return jsonify(ids=this.service.frames.put(pictures), views_encoded=0, views_cached=0)
     ids, job = this.service.push(model, pictures, this.caller())
     for _ in this.follow(job, len(pictures)):
         pass

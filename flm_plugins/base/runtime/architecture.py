@@ -51,6 +51,8 @@ class Vision(ABC):
     """The sides of the squares of patches that are merged, in order, on the way to one token."""
     placeholder: int
     """The id of the token that a row of a view's embedding replaces."""
+    reuse_cell: int = 0
+    """The side of the square of patches behind each row at `Scheme.end_reuse`; 0 if `build` has none."""
 
     @abstractmethod
     def lay_out(self, pictures: Sequence[Picture], markup: Markup) -> list[Layout]:

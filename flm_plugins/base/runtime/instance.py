@@ -65,7 +65,9 @@ class Instance:
         return Check(check.passed, {**check.facts, **mended})
 
     def load(self) -> None:
-        caches = ViewCache(self._options.view_cache_bytes), PrefixCache(self._options.prefix_cache_bytes)
+        options = self._options
+        views = ViewCache(options.view_cache_bytes, options.key_frame_cache_bytes)
+        caches = views, PrefixCache(options.prefix_cache_bytes)
         with ThreadPoolExecutor(1) as reader:
             planner = reader.submit(lambda: self.planner)  # While the sessions open.
             try:
@@ -79,7 +81,8 @@ class Instance:
 
     def plan(self, request: Request, engine: Callable[[], Engine | None]) -> Plan:
         """By the first step the model may have been loaded anew, so the `engine` is looked up each time."""
-        prompt = self.planner.prompt(request)
+        prepared = self.prepared
+        prompt = self.planner.prompt(request, reuse=prepared is None or prepared.reuses)
         most = min(request.max_tokens, self.context - len(prompt.ids))
         answer = self.planner.chat.answer(request, prompt.ids, most) if most else None
         steps = _Steps(Sequence(prompt, answer, most), engine)

@@ -83,6 +83,7 @@ def _account(origin: str, footage: Footage) -> Json:
     return {
         "part": origin,
         "times": times,
+        "key_frames": footage.key_frames(),
         "duration": round(footage.video.duration, 3),
         "warnings": footage.warnings,
     }

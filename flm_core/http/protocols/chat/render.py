@@ -109,6 +109,9 @@ def _usage(usage: Usage) -> Json:
             "cached_tokens": prompt.cached,
             "views_encoded": prompt.views_encoded,
             "views_cached": prompt.views_cached,
+            "encoded_share": round(1 - prompt.views_reused / prompt.views_encoded, 4)
+            if prompt.views_encoded
+            else 0.0,
         },
         "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
         "load_duration": usage.load_seconds,

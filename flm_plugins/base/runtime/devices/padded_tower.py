@@ -3,9 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 
-from ..architecture import Pixels, Vision
-from ..checkpoint import Floats
-from ..engine.vision import Tower
+from ..architecture import Vision
+from ..engine.tower import Encoded, Tower, Work
 from ..graphs.static import padded
 from .sessions import Session
 
@@ -32,11 +31,11 @@ class PaddedTower(Tower):
             self.sessions[bucket] = self._open_bucket(bucket)
         return self.sessions[bucket]
 
-    def encode(self, views: Sequence[Pixels]) -> list[Floats]:
-        embeddings = []
-        for view in views:
-            feeds = self.vision.tower.feeds(view, self.vision.merges)
+    def run(self, group: Sequence[Work]) -> list[Encoded]:
+        encoded = []
+        for work in group:
+            feeds = self.vision.tower.feeds(work.pixels, self.vision.merges)
             patches = feeds["positions"].shape[1]
             rows = self.session_for(patches).run(None, padded(feeds, self.bucket_for(patches)))[0][0]
-            embeddings.append(rows[: patches // math.prod(self.vision.merges) ** 2].copy())
-        return embeddings
+            encoded.append(Encoded(rows[: patches // math.prod(self.vision.merges) ** 2].copy()))
+        return encoded

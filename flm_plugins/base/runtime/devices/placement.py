@@ -9,15 +9,12 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import onnxruntime as ort
 
 from flm_plugins.base import ModelError
 
-from .sessions import Session, common_options
+from .sessions import Session, blank, common_options
 from .targets import Target
-
-_DTYPES = {"tensor(float)": np.float32, "tensor(int32)": np.int32}
 
 
 @dataclass(frozen=True)
@@ -78,6 +75,6 @@ def _profile(target: Target, path: Path, options: ort.SessionOptions) -> tuple[S
     with tempfile.TemporaryDirectory() as folder:
         options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
         session = open_on(target, path, options)
-        session.run(None, {x.name: np.zeros(x.shape, _DTYPES[x.type]) for x in session.get_inputs()})
+        session.run(None, {x.name: blank(x) for x in session.get_inputs()})
         events = json.loads(Path(session.end_profiling()).read_bytes())
     return session, Counter(e["args"]["provider"] for e in events if "provider" in e.get("args", {}))

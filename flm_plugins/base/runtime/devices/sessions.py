@@ -1,11 +1,20 @@
 """Opening a graph on the CPU."""
 
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+import numpy as np
 import onnxruntime as ort
+from numpy.typing import NDArray
 
 Session: TypeAlias = ort.InferenceSession
+
+
+def blank(spec: ort.NodeArg, free: int = 1) -> NDArray[Any]:
+    """Zeros for an input. `free` is the size of each axis that the graph leaves open."""
+    kind = spec.type.removeprefix("tensor(").removesuffix(")")
+    shape = [size if isinstance(size, int) else free for size in spec.shape]
+    return np.zeros(shape, np.float32 if kind == "float" else kind)
 
 
 def common_options(threads: int) -> ort.SessionOptions:

@@ -1,36 +1,48 @@
 """What requests leave for later ones. The model's thread writes; other threads only look."""
 
 from collections import OrderedDict
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Generic, TypeVar
 
 from cachetools import LRUCache
 
 from ..checkpoint import Floats
 from .snapshot import Snapshot, array_bytes
 from .state import DecoderState
+from .tower import KeyView
+
+T = TypeVar("T")
 
 
-class ViewCache:
-    """Embeddings, by the view's key."""
+class SizedCache(Generic[T]):
+    """By a view's key. A miss is counted when its entry has been made."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, size: Callable[[T], int]) -> None:
         self.limit = limit
         self.hits = self.misses = 0
-        self._entries: LRUCache[Hashable, Floats] = LRUCache(limit, array_bytes)
+        self._entries: LRUCache[Hashable, T] = LRUCache(limit, size)
 
     @property
     def bytes(self) -> int:
         return int(self._entries.currsize)
 
-    def get(self, key: Hashable) -> Floats | None:
+    def get(self, key: Hashable) -> T | None:
         found = self._entries.get(key)
         self.hits += found is not None
         return found
 
-    def put(self, key: Hashable, embeddings: Floats) -> None:
+    def put(self, key: Hashable, entry: T) -> None:
         self.misses += 1
-        if array_bytes(embeddings) <= self.limit:
-            self._entries[key] = embeddings
+        if self._entries.getsizeof(entry) <= self.limit:
+            self._entries[key] = entry
+
+
+class ViewCache(SizedCache[Floats]):
+    """Embeddings. Key frames are far larger and would push them out, so they have their own room."""
+
+    def __init__(self, limit: int, key_frame_limit: int = 0) -> None:
+        super().__init__(limit, array_bytes)
+        self.key_frames: SizedCache[KeyView] = SizedCache(key_frame_limit, lambda view: view.bytes)
 
 
 class PrefixCache:

@@ -7,7 +7,7 @@ import onnxruntime as ort
 
 from ..architecture import Positions
 from ..checkpoint import Checkpoint, Floats
-from ..devices.sessions import Session
+from ..devices.sessions import Session, blank
 from ..graphs import Dense, Llama, Scheme, Weights
 from ..graphs.layers.packing import SEQUENCES, Packing
 from ..text.sampling import Ids, largest
@@ -39,13 +39,7 @@ class Decoder:
 
     def zeros(self, prefix: str) -> Arrays:
         """Blank inputs, for one sequence, block or token."""
-        return {
-            spec.name: np.zeros(
-                [size if isinstance(size, int) else 1 for size in spec.shape],
-                np.int8 if spec.type == "tensor(int8)" else np.float32,
-            )
-            for spec in self.inputs(prefix)
-        }
+        return {spec.name: blank(spec) for spec in self.inputs(prefix)}
 
     def embed(self, ids: Iterable[int]) -> Floats:
         d = self.description

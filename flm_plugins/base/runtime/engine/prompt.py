@@ -6,7 +6,7 @@ and an answer is the same whether or not an earlier request left a snapshot at o
 
 import hashlib
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -36,10 +36,12 @@ class View:
     start: int
     stop: int
     """With `start`, its placeholders in the prompt."""
+    base: "View | None" = None
+    """The same view of the picture's key frame. It has no placeholders."""
 
     @property
     def key(self) -> Hashable:
-        return self.picture.digest, self.variant, self.index
+        return self.picture.digest, self.variant, self.index, self.base and self.base.picture.digest
 
 
 @dataclass(frozen=True)
@@ -93,9 +95,13 @@ class Planner:
         self.context = context
         self._vision = architecture.vision
 
-    def prompt(self, request: Request) -> Prompt:
+    def prompt(self, request: Request, *, reuse: bool = True) -> Prompt:
+        """Without `reuse`, key frames are ignored, so that a frame is cached once whatever came before it."""
         instructed = bool(callable_tools(request)) or any(m.role == "system" for m in request.messages)
-        prompt = self.assemble(self.chat.encode(request, self.context), instructed=instructed)
+        pieces = self.chat.encode(request, self.context)
+        if not reuse:
+            pieces = [replace(p, key_frame=None) if isinstance(p, Picture) else p for p in pieces]
+        prompt = self.assemble(pieces, instructed=instructed)
         if len(prompt.ids) >= self.context:
             raise RequestError(
                 f"The prompt has {len(prompt.ids)} tokens, and must leave room for an answer in a context of "
@@ -168,7 +174,11 @@ def _views(picture: Picture, layout: Layout, placeholder: int, offset: int) -> l
     edges = np.flatnonzero(np.diff(is_view, prepend=False, append=False))
     spans = (offset + edges.reshape(-1, 2)).tolist()
     variant = picture.max_slices if len(spans) > 1 else 1, layout.variant
-    return [View(picture, index, variant, start, stop) for index, (start, stop) in enumerate(spans)]
+    key = picture.key_frame
+    return [
+        View(picture, index, variant, start, stop, View(key, index, variant, 0, 0) if key else None)
+        for index, (start, stop) in enumerate(spans)
+    ]
 
 
 def _ends(pattern: Sequence[int], ids: list[int]) -> list[int]:

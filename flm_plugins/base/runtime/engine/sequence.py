@@ -11,7 +11,7 @@ from ..text.sampling import Ids
 from .drafter import Drafter
 from .prompt import Prompt
 from .state import DecoderState
-from .vision import ViewSupply
+from .supply import ViewSupply
 
 
 class Chooser(Protocol):
@@ -58,4 +58,4 @@ class Sequence:
 
     def progress(self) -> Progress:
         read = self.prompt.tokens_in(self.chunks_read)
-        return Progress(len(self.prompt.ids), self.cached, read, self.views.encoded, self.views.cached)
+        return Progress(len(self.prompt.ids), self.cached, read, *self.views.counts)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,12 +12,13 @@ from flm_plugins.base import Event, Finish, Progress
 from ..architecture import text_positions
 from ..checkpoint import Floats
 from .batch import Batch, QuantisedState, open_state, opening_for, state_bytes
-from .caches import PrefixCache, ViewCache
+from .caches import PrefixCache, SizedCache, ViewCache
 from .decoder import Decoder, Head
 from .drafter import Drafter
 from .prompt import Prompt
 from .sequence import Sequence
-from .vision import Tower, ViewSupply
+from .supply import ViewSupply
+from .tower import Tower
 
 MOST_ROWS = 8
 """Of one sequence in a pass. The others are padded to its length in attention and the recurrent layers."""
@@ -74,9 +75,9 @@ class Engine:
         supply = ViewSupply(prompt.views, self._tower, self._views)
         for view in prompt.views if self._views.limit else ():
             while supply.encode_towards([view]):
-                yield Progress(len(prompt.ids), 0, view.stop, supply.encoded, supply.cached)
+                yield Progress(len(prompt.ids), 0, view.stop, *supply.counts)
             del supply.ready[view]
-        yield Progress(len(prompt.ids), 0, len(prompt.ids), supply.encoded, supply.cached)
+        yield Progress(len(prompt.ids), 0, len(prompt.ids), *supply.counts)
 
     def estimate(self, sequence: Sequence) -> tuple[int, int]:
         """How many of its prompt's tokens are cached, and the most bytes that its state will take."""
@@ -84,7 +85,11 @@ class Engine:
         return cached, state_bytes(self._decoder, sequence.capacity)
 
     def status(self) -> Mapping[str, object]:
-        caches: dict[str, ViewCache | PrefixCache] = {"views": self._views, "prefixes": self._prefixes}
+        caches: dict[str, SizedCache[Any] | PrefixCache] = {
+            "views": self._views,
+            "key_frames": self._views.key_frames,
+            "prefixes": self._prefixes,
+        }
         return {
             "caches": {
                 name: {"bytes": c.bytes, "hits": c.hits, "misses": c.misses} for name, c in caches.items()

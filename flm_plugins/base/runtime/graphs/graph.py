@@ -37,8 +37,8 @@ class Graph:
     def has_input(self, name: str) -> bool:
         return name in self._inputs
 
-    def output(self, name: str, value: Value) -> None:
-        value.name, value.dtype = name, ir.DataType.FLOAT
+    def output(self, name: str, value: Value, dtype: DTypeLike = np.float32) -> None:
+        value.name, value.dtype = name, ir.DataType.from_numpy(np.dtype(dtype))
         self._graph.outputs.append(value)
 
     def op(self, name: str, /, *inputs: Operand, **attributes: Any) -> Value:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from .graph import Graph, Value
+from .reuse import Reuse
 from .weights import Dense, Norm
 
 Qkv = tuple[Value, Value, Value]
@@ -16,11 +17,24 @@ class Scheme:
         self.graph = graph
         self.width = width
         """Of the residual stream."""
+        self.reuse: Reuse | None = None
+        """Set while the stream holds only the patches that differ from a key frame's."""
 
     def patches(self, layer: Dense) -> Value:
         """Start a tower's stream: the graph's input `patches`, through a layer that takes their bytes."""
         pixels = self.graph.input("patches", (1, "patches", layer.inputs), np.uint8)
         return self.exact(self.graph.op("Cast", pixels, to=1), layer)
+
+    def begin_reuse(self) -> None:
+        """Call it before a tower's first layer, if its `Vision` has a `reuse_cell`."""
+        self.reuse = Reuse(self.graph)
+
+    def end_reuse(self, stream: Value) -> Value:
+        """Give the stream the key frame's rows for the unchanged cells. Later layers run whole."""
+        g, reuse, self.reuse = self.graph, self.reuse, None
+        if reuse is None:
+            return stream
+        return g.reshape(reuse.in_place(g.reshape(stream, -1, self.width), self.width), 1, -1, self.width)
 
     def pool(self, stream: Value, count: int) -> Value:
         """The mean of each `count` rows. A tower that attends after merging rows must merge with this."""
@@ -65,11 +79,22 @@ class Scheme:
         self, stream: Value, norm: Norm, q: Dense, k: Dense, v: Dense, out: Dense, heads: int, window: int = 0
     ) -> Value:
         """What a tower's attention adds to the stream. Rows see all rows, or those of their `window`."""
-        qkv = self.read(stream, norm, q, k, v)
-        if window:
-            qkv = [self.graph.reshape(x, -1, window, self.width) for x in qkv]
-        mixed = self.graph.op("ms.MultiHeadAttention", *qkv, num_heads=heads)
-        return self.write(self.graph.reshape(mixed, 1, -1, self.width) if window else mixed, out)
+        g, (queries, keys, values) = self.graph, self.read(stream, norm, q, k, v)
+        if not window:
+            return self.write(self.exact_attention((queries, keys, values), heads), out)
+        qkv = (g.reshape(x, -1, window, self.width) for x in (queries, keys, values))
+        return self.write(
+            g.reshape(g.op("ms.MultiHeadAttention", *qkv, num_heads=heads), 1, -1, self.width), out
+        )
+
+    def exact_attention(self, qkv: Qkv, heads: int) -> Value:
+        """Over all of a view's rows."""
+        g, width, (queries, *others) = self.graph, self.width, qkv
+        if self.reuse:
+            others = [
+                g.reshape(self.reuse.completed(g.reshape(x, -1, width), width), 1, -1, width) for x in others
+            ]
+        return g.op("ms.MultiHeadAttention", queries, *others, num_heads=heads)
 
     def causal_attention(self, qkv: Qkv, layer: int, heads: int, groups: int, depth: int) -> Value:
         """A decoder's attention over new and remembered tokens. `groups` of heads share keys and values."""

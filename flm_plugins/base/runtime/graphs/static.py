@@ -49,6 +49,9 @@ class Static(Scheme):
             pixels, Dense(weight, weight.sum(axis=1) + (0 if layer.bias is None else layer.bias))
         )
 
+    def begin_reuse(self) -> None:
+        """The number of changed patches is not known when the graph is compiled, so views are whole."""
+
     def pool(self, stream: Value, count: int) -> Value:
         g = self.graph
         self._mask = g.op("Slice", self._mask, *np.array([[0], [np.iinfo(np.int32).max], [3], [count]]))

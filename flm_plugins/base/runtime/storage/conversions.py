@@ -16,7 +16,7 @@ from ..devices.cpu import usable_cores
 from ..devices.sessions import Session, open_session
 from ..engine.decoder import Decoder, Head, build_head
 from ..engine.snapshot import Opening
-from ..engine.vision import TallyingTower, Tower
+from ..engine.tower import TallyingTower, Tower
 from ..graphs import Graph, Scheme, Weights
 from ..graphs.ort_1_23 import has_linear_attention
 from ..graphs.quantisation.audit import Audit, TowerAudit
@@ -28,7 +28,7 @@ from ..graphs.quantisation.rounding import saturates
 from ..graphs.static import OPSETS, Static
 from .folders import adopt, building, damaged, delete, delete_unless_locked, locked
 
-FORMAT = 10
+FORMAT = 11
 """Raise it when the graphs or the way to choose them change: what was converted before is then rebuilt."""
 
 EXACT = Recipe("fp32")
@@ -52,9 +52,9 @@ class Conversions:
         self._measuring = False
         self.threads = options.threads or usable_cores()
 
-    def tower(self, recipe: Recipe) -> Tower | None:
+    def tower(self, recipe: Recipe, *, reuses: bool = False) -> Tower | None:
         vision = self.architecture.vision
-        return Tower(vision, self._open("tower", recipe)) if vision else None
+        return Tower(vision, self._open("tower", recipe), reuses=reuses) if vision else None
 
     def decoder(self, recipe: Recipe) -> Decoder:
         decoder = Decoder(self.architecture.decoder, self.checkpoint, self._open("decoder", recipe))

@@ -19,6 +19,8 @@ class Choice:
     agreement: Agreement | None = None
     """None if the scheme was named, and not measured."""
     rejected: tuple[str, ...] = ()
+    video: Agreement | None = None
+    """On videos, with key frames reused. None if they cannot be."""
 
     @property
     def within_bound(self) -> bool:

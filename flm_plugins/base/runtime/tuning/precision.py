@@ -21,7 +21,7 @@ from ..graphs.quantisation.recipe import KEYS, Recipe
 from ..storage.conversions import AUDIT, EXACT, OBSERVED, Conversions
 from .choice import BOUND, Choice, Recipes
 from .probes import Agreement, Probes
-from .scenes import built_in_requests, stills
+from .scenes import built_in_requests, stills, video_requests
 from .step_down import layer_sites, mend_broken, step_down, whole_site
 
 _AIMS = (0.75, 0.5, 0.2)
@@ -37,16 +37,33 @@ _HOPELESS = 100.0
 def choose(
     conversions: Conversions, planner: Callable[[], Planner], wanted: Precision, *, measure: bool
 ) -> Choice:
-    """What `auto` finds, or else the named scheme, which is compared with fp32 only if asked to `measure`."""
-    if wanted != "auto" and not measure:
-        if wanted != "fp32":
-            calibrate(conversions, planner)
-        return Choice(_uniform(conversions, wanted))
+    """What `auto` finds, or else the named scheme, which is compared with fp32 only if asked to `measure`.
+
+    Reusing key frames is an approximation that nobody named, so it is always measured, and never in `fp32`.
+    """
+    vision = conversions.architecture.vision
     with conversions.measuring() as kept:
-        search = Search(conversions, _probes(conversions, planner()))
-        choice = search.run() if wanted == "auto" else search.measure(_uniform(conversions, wanted))
+        if wanted == "auto" or measure:
+            search = Search(conversions, _probes(conversions, planner()))
+            choice = search.run() if wanted == "auto" else search.measure(_uniform(conversions, wanted))
+        else:
+            choice = Choice(_uniform(conversions, wanted))
+            if wanted != "fp32" and not conversions.calibrated:
+                record_reference(conversions, _probes(conversions, planner()))
+        if wanted != "fp32" and vision and vision.reuse_cell:
+            choice = replace(choice, video=_video_agreement(conversions, planner(), choice.recipes))
         kept.append(choice.recipes)
     return choice
+
+
+def _video_agreement(conversions: Conversions, planner: Planner, recipes: Recipes) -> Agreement:
+    """Against fp32 on whole frames, so the bound covers rounding and reuse together."""
+    probes = Probes(planner, video_requests())
+    record_reference(conversions, probes)
+    views = probes.encode(conversions.tower(recipes["tower"], reuses=True))
+    model = views, conversions.decoder(recipes["decoder"]), conversions.head(recipes["head"])
+    found = probes.compare(*model, partial(conversions.report, "Measuring the reuse of key frames"))
+    return replace(found, mean_kl=_finite(found.mean_kl))
 
 
 def calibrate(conversions: Conversions, planner: Callable[[], Planner]) -> None:

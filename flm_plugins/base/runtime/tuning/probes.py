@@ -17,7 +17,8 @@ from ..engine.sequence import Sequence as EngineSequence
 from ..engine.snapshot import Arrays
 from ..engine.state import DecoderState
 from ..engine.step import Engine
-from ..engine.vision import Tower, ViewSupply
+from ..engine.supply import ViewSupply
+from ..engine.tower import Tower
 from ..graphs.quantisation.calibration import TALLY
 from ..text.sampling import log_total
 

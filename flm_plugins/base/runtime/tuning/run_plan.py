@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnxruntime
 
-from flm_plugins.base import Check, ModelError, Options
+from flm_plugins.base import Check, ModelError, Options, Reuse
 
 from ..devices.accelerator import Accelerator
 from ..devices.cpu import cpu_features
@@ -17,9 +17,9 @@ from ..devices.providers import CPU
 from ..devices.targets import Candidates, candidate_devices
 from ..engine.decoder import Decoder, Head
 from ..engine.prompt import Planner
-from ..engine.vision import Tower
+from ..engine.tower import Tower
 from ..graphs.quantisation.rounding import saturates
-from ..storage.conversions import Conversions
+from ..storage.conversions import EXACT, Conversions
 from ..storage.folders import cached_json, delete
 from . import precision
 from .choice import BOUND, Choice, Recipes
@@ -44,8 +44,8 @@ class RunPlan:
 class PreparedModel:
     """A plan with everything that it needs on disk, and its parts on a device opened."""
 
-    def __init__(self, conversions: Conversions, plan: RunPlan, candidates: Candidates) -> None:
-        self.conversions, self.plan = conversions, plan
+    def __init__(self, conversions: Conversions, plan: RunPlan, candidates: Candidates, reuse: Reuse) -> None:
+        self.conversions, self.plan, self._reuse = conversions, plan, reuse
         target = next((target for target in candidates.targets if str(target) == plan.device), None)
         self.accelerator = Accelerator(conversions, target) if target else None
         self._moved: Recipes = self.accelerator.recipes if self.accelerator else {}
@@ -53,6 +53,30 @@ class PreparedModel:
         self._device_decoder: Decoder | None = None
         for part in plan.choice.recipes.keys() - self._moved.keys():
             conversions.convert(part, plan.choice.recipes[part])
+
+    @property
+    def reuses(self) -> bool:
+        """Whether a video's frames are encoded only where they differ from their key frames."""
+        return self._why_whole() is None
+
+    def _why_whole(self) -> str | None:
+        if "tower" in self._moved:
+            return "the device takes fixed shapes"
+        if self._reuse == "off":
+            return "--reuse is off"
+        if self.plan.choice.video is None:
+            return (
+                "fp32 is exact"
+                if self.plan.choice.recipes.get("tower") == EXACT
+                else "the model has no other way"
+            )
+        if self._reuse == "auto" and self._video_strays:
+            return "reusing key frames strays beyond the bound"
+        return None
+
+    @property
+    def _video_strays(self) -> bool:
+        return self.plan.choice.video is not None and self.plan.choice.video.mean_kl > BOUND
 
     def open_device(self) -> None:
         """Drivers change, so this raises unless the device still computes what it did in its trial."""
@@ -64,14 +88,22 @@ class PreparedModel:
 
     def open(self) -> tuple[Tower | None, Decoder, Head]:
         conversions, recipes = self.conversions, self.plan.choice.recipes
-        tower = self.device_tower or (conversions.tower(recipes["tower"]) if "tower" in recipes else None)
+        tower: Tower | None = self.device_tower
+        if "tower" in recipes and not tower:
+            tower = conversions.tower(recipes["tower"], reuses=self.reuses)
         decoder = self._device_decoder or conversions.decoder(recipes["decoder"])
         return tower, decoder, conversions.head(recipes["head"])
 
     def precision(self) -> dict[str, object]:
         choice, device = self.plan.choice, self.plan.device
         agreement = self.plan.trials[device].agreement if device else choice.agreement
-        return replace(choice, recipes=choice.recipes | self._moved, agreement=agreement).facts()
+        facts = replace(choice, recipes=choice.recipes | self._moved, agreement=agreement).facts()
+        if "tower" in choice.recipes:
+            why = self._why_whole()
+            facts["video"] = f"whole frames are encoded: {why}" if why else "only what changed is encoded"
+        if choice.video and "tower" not in self._moved:
+            facts |= {"video_mean_kl": abs(round(choice.video.mean_kl, 5)), "bound": BOUND}
+        return facts
 
     def device(self) -> dict[str, object]:
         """What was measured of accelerators, if there are any."""
@@ -93,6 +125,7 @@ class PreparedModel:
         for part, where in self.accelerator.placement.items() if self.accelerator else ():
             facts[f"{part}_placement"] = ", ".join(f"{key} {value}" for key, value in where.items())
         passed = self.accelerator is not None or self.plan.choice.within_bound
+        passed &= not (self.reuses and self._video_strays)
         return Check(passed, {key: str(value) for key, value in facts.items()})
 
 
@@ -115,7 +148,7 @@ def prepare(
     if again:
         delete(path.parent for path in conversions.folder.glob("plan-devices-*/plan.json"))
     if not candidates.targets:
-        return PreparedModel(conversions, plan, candidates)
+        return PreparedModel(conversions, plan, candidates, options.reuse)
 
     keys = [target.key() for target in candidates.targets]
     path = _path(conversions, "devices", options.precision, plan.choice.recipes, keys, candidates.required)
@@ -124,7 +157,7 @@ def prepare(
         found = cached_json(
             path, RunPlan, lambda: select_device(conversions, planner, plan, candidates), again=again
         )
-        return PreparedModel(conversions, found, candidates)
+        return PreparedModel(conversions, found, candidates, options.reuse)
 
     prepared = stored(again=False)
     try:

@@ -1,14 +1,16 @@
 """The built-in pictures and questions."""
 
 import io
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from flm_plugins.base import Message, Picture, Request
+from flm_plugins.base import Message, Picture, Request, Video
+from flm_plugins.base.change import with_key_frames
 
 _FOLDER = Path(__file__).with_name("pictures")
 _FRAME = 398, 224
@@ -61,17 +63,38 @@ _CLIP = Scene(
     ),
 )
 """Long enough for its earlier keys and values to be quantised."""
+_VISIT = Scene(
+    (),
+    "Describe what happens in this video.",
+    (
+        "Is there a person?",
+        "Does anything move?",
+        "Does anyone go from left to right?",
+        "Is there a vehicle?",
+        "Is there a cup?",
+        "Is it night?",
+    ),
+)
 
 
 def built_in_requests(*, pictures: bool) -> list[Request]:
     """A request for a single token asks a yes-or-no question."""
     shown = [((picture,), scene) for picture, scene in zip(stills(), _STILLS.values(), strict=True)]
+    return [
+        request
+        for frames, scene in (*shown, (_nightfall(), _CLIP))
+        for request in _requests(frames if pictures else scene.captions, scene)
+    ]
+
+
+def video_requests() -> list[Request]:
+    """Fixed cameras under steady light, whose frames have most of their first one in common."""
     requests = []
-    for frames, scene in (*shown, (_camera_frames(), _CLIP)):
-        questions = {f"{question} Answer yes or no.": 1 for question in scene.short_questions}
-        for question, tokens in ({scene.long_question: _LONG_ANSWER} | questions).items():
-            parts = (*(frames if pictures else scene.captions), question)
-            requests.append(Request((Message("user", parts),), tokens))
+    for name, size, light in (("rocket.jpg", (66, 90), 1.4), ("coffee.jpg", (44, 60), 1.0)):
+        random, places = np.random.default_rng(0), range(-size[0], _FRAME[0] - size[0], 120)
+        frames = [_shot(name, size, left, light, 2, random) for left in places]
+        timed = (replace(frame, time=float(second)) for second, frame in enumerate(frames))
+        requests += _requests([Video(tuple(with_key_frames(timed)), len(frames))], _VISIT)
     return requests
 
 
@@ -79,21 +102,33 @@ def stills() -> list[Picture]:
     return [Picture(np.asarray(_open(name))) for name in _STILLS]
 
 
+def _requests(shown: Sequence[str | Picture | Video], scene: Scene) -> list[Request]:
+    short = {f"{question} Answer yes or no.": 1 for question in scene.short_questions}
+    questions = {scene.long_question: _LONG_ANSWER} | short
+    return [Request((Message("user", (*shown, question)),), tokens) for question, tokens in questions.items()]
+
+
 @cache
-def _camera_frames() -> tuple[Picture, ...]:
-    """A fixed camera at nightfall: a man crosses its view, under sensor noise and compression."""
-    yard = _open("rocket.jpg").resize(_FRAME)
-    man = _open("camera.jpg").crop((0, 60, 330, 512)).resize((110, 150))
+def _nightfall() -> tuple[Picture, ...]:
+    """A man crosses a fixed camera's view as it gets dark."""
+    random = np.random.default_rng(0)
+    return tuple(
+        _shot("rocket.jpg", (110, 150), 70 * index - 110, 1.8 - 0.25 * index, 2 + index, random)
+        for index in range(6)
+    )
+
+
+def _shot(
+    background: str, size: tuple[int, int], left: int, light: float, noise: float, random: np.random.Generator
+) -> Picture:
+    """A camera's frame with a man of that size in it, under sensor noise and compression."""
+    frame, man = _open(background).resize(_FRAME), _open("camera.jpg").crop((0, 60, 330, 512)).resize(size)
     dark_coat = man.convert("L").point(lambda level: 255 * (level < 130))
-    random, frames = np.random.default_rng(0), []
-    for index in range(6):
-        frame = yard.copy()
-        frame.paste(man, (70 * index - 110, 74), dark_coat)
-        pixels = np.asarray(frame) * (1.8 - 0.25 * index) + random.normal(0, 2 + index, (*_FRAME[::-1], 3))
-        file = io.BytesIO()
-        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(file, "JPEG", quality=60)
-        frames.append(Picture(np.asarray(Image.open(file))))
-    return tuple(frames)
+    frame.paste(man, (left, _FRAME[1] - size[1]), dark_coat)
+    pixels = np.asarray(frame) * light + random.normal(0, noise, (*_FRAME[::-1], 3))
+    file = io.BytesIO()
+    Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(file, "JPEG", quality=60)
+    return Picture(np.asarray(Image.open(file)))
 
 
 def _open(name: str) -> Image.Image:

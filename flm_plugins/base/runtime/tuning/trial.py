@@ -17,7 +17,7 @@ from ..engine.batch import open_state
 from ..engine.caches import ViewCache
 from ..engine.decoder import Decoder
 from ..engine.prompt import Planner
-from ..engine.vision import Tower
+from ..engine.tower import Tower
 from .choice import BOUND, Choice
 from .precision import record_reference
 from .probes import Agreement, Probes

@@ -10,6 +10,7 @@ import numpy as np
 from flm_plugins.base.runtime.checkpoint import Floats
 
 from ..graph import Value
+from ..reuse import Reuse
 from ..scheme import Qkv
 from ..weights import Dense, Norm, pad
 from .calibration import balance
@@ -93,13 +94,25 @@ class QuantisedTower(Quantised):
         """
         g, zero = self.graph, right_zero()
         if scheme != "int8":
-            return g.op("ms.MultiHeadAttention", *qkv, num_heads=heads)
+            return self.exact_attention(qkv, heads)
         # The mean over rows is ten times as fast for a matrix as for a batch of one.
         q, k, v = (g.reshape(x, -1, self.width) for x in qkv)
         k_mean, v_mean = (g.op("ReduceMean", x, _FIRST) for x in (k, v))
-        q, q_scales = self._round_heads(q, heads, UNSIGNED_ZERO, each_row=False)
-        k, k_scales = self._round_heads(g.op("Sub", k, k_mean), heads, zero, each_row=True)
-        v, v_scales = self._round_heads(g.op("Sub", v, v_mean), heads, zero, each_row=False)
+        if reuse := self.reuse:
+            k_mean, v_mean = (reuse.shared(mean, self.width) for mean in (k_mean, v_mean))
+        k, v = g.op("Sub", k, k_mean), g.op("Sub", v, v_mean)
+        # Only for keys is a scale in each row free.
+        q_scales, k_scales, v_scales = (self._head_scales(x, heads) for x in (q, k, v))
+        q_scales, v_scales = (g.op("ReduceMax", scales, _FIRST) for scales in (q_scales, v_scales))
+        q, k = (
+            self._round_heads(q, q_scales, heads, UNSIGNED_ZERO),
+            self._round_heads(k, k_scales, heads, zero),
+        )
+        if reuse:
+            k, k_scales = reuse.completed(k, self.width, zero.dtype), reuse.completed(k_scales, heads)
+            v, v_scales = self._completed_values(reuse, v, v_scales, heads, zero)
+        else:
+            v = self._round_heads(v, v_scales, heads, zero)
         k, score_scales = (g.op("Transpose", x) for x in (k, g.op("Mul", q_scales, k_scales)))
         root = np.float32((self.width // heads) ** -0.5)
         # Head by head, so that the scores stay in the processor's cache from one product to the next.
@@ -113,14 +126,31 @@ class QuantisedTower(Quantised):
             mixed.append(g.op("ms.MatMulIntegerToFloat", codes, v, scales, v_scale, None, zero))
         return g.reshape(g.op("Add", g.op("Concat", *mixed, axis=1), v_mean), 1, -1, self.width)
 
-    def _round_heads(self, x: Value, heads: int, zero: Zero, *, each_row: bool) -> tuple[Value, Value]:
-        """Codes (rows, width), and scales (rows or 1, heads). Only for keys is a scale in each row free."""
+    def _head_scales(self, x: Value, heads: int) -> Value:
+        """(rows, heads)"""
+        g = self.graph
+        return g.reshape(wide_scales(g, g.reshape(x, -1, self.width // heads)), -1, heads)
+
+    def _round_heads(self, x: Value, scales: Value, heads: int, zero: Zero) -> Value:
+        """Codes (rows, width), given scales (rows or 1, heads)."""
         g, depth = self.graph, self.width // heads
-        scales = every = g.reshape(wide_scales(g, g.reshape(x, -1, depth)), -1, heads)
-        if not each_row:
-            scales = g.op("ReduceMax", every, _FIRST)
-            every = g.op("Expand", scales, g.op("Shape", every))
-        return g.op("QuantizeLinear", x, every, zeros_like(g, every, zero), axis=1, block_size=depth), scales
+        every = g.op("Expand", scales, g.op("Concat", g.op("Shape", x, end=1), np.array([heads]), axis=0))
+        return g.op("QuantizeLinear", x, every, zeros_like(g, every, zero), axis=1, block_size=depth)
+
+    def _completed_values(
+        self, reuse: Reuse, v: Value, scales: Value, heads: int, zero: Zero
+    ) -> tuple[Value, Value]:
+        """Codes for all patches, and their scales. New values may be larger than any in the key frame."""
+        g, one = self.graph, np.float32(1)
+        old_scales = reuse.key_frames(scales, heads)
+        scales = g.op("ReduceMax", g.op("Concat", old_scales, scales, axis=0), _FIRST)
+        new = self._round_heads(v, scales, heads, zero)
+        old = g.op("DequantizeLinear", reuse.unchanged(new, self.width, zero.dtype), one, zero)
+        ratios = g.reshape(g.op("Div", old_scales, scales), -1, heads, 1)
+        old = g.op(
+            "QuantizeLinear", g.op("Mul", g.reshape(old, -1, heads, self.width // heads), ratios), one, zero
+        )
+        return g.op("Concat", g.reshape(old, -1, self.width), new, axis=0), scales
 
 
 def _evening(q: Dense, k: Dense) -> Floats:
