@@ -8,7 +8,10 @@ import pytest
 
 from flm_plugins.base import Picture, Progress, Video
 from flm_plugins.base.change import with_key_frames
+from flm_plugins.base.runtime.devices.sessions import blank, open_session
 from flm_plugins.base.runtime.engine.tower import Work
+from flm_plugins.base.runtime.graphs import Graph
+from flm_plugins.base.runtime.graphs.quantisation.quantised_tower import QuantisedTower
 from flm_plugins.base.runtime.graphs.quantisation.recipe import Recipe
 from tests.cli.command import flm
 from tests.media.samples import video as video_file
@@ -65,6 +68,26 @@ def test_what_changed_is_seen_even_after_a_blank_key_frame(uncached, scheme):
     exact = whole.embeddings[tokens]
     assert partial.reused > 0.9
     assert distance(partial.embeddings[tokens], exact) < 0.3 * distance(key.embeddings[tokens], exact)
+
+
+def test_attention_keeps_new_values_far_larger_than_the_key_frames(tmp_path):
+    width, rows, graph = 64, 16, Graph(tmp_path / "attention.onnx")
+    scheme = QuantisedTower(graph, width, Recipe("int8"), None)
+    scheme.begin_reuse()
+    qkv = tuple(graph.input(name, (1, "rows", width)) for name in "qkv")
+    graph.output("mixed", scheme.attention_in("int8", qkv, heads=1))
+    graph.save()
+    session = open_session(tmp_path / "attention.onnx", 1)
+    no_key = {spec.name: blank(spec, 0) for spec in session.get_inputs() if spec.name.startswith("key.")}
+    q, k, v = np.random.default_rng(0).standard_normal((3, 1, rows, width), np.float32)
+    feeds = {"q": q, "k": k, "v": v, "unchanged": np.arange(0)}
+    key = dict(zip(no_key, session.run([f"{name}.next" for name in no_key], feeds | no_key), strict=True))
+
+    v[:, :4] *= 10
+    feeds = {"q": q[:, :4], "k": k[:, :4], "v": v[:, :4], "unchanged": np.arange(4, rows)}
+    weights = np.exp(q[0, :4] @ k[0].T / 8)
+    exact = weights / weights.sum(axis=1, keepdims=True) @ v[0]
+    assert distance(session.run(["mixed"], feeds | key)[0][0], exact) < 0.05
 
 
 def test_an_answer_depends_on_its_request_alone(small, store, uncached):

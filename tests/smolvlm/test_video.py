@@ -91,6 +91,8 @@ def test_it_says_true_things_of_real_recordings(video_weights, tmp_path):
 
     with serve(video_weights, tmp_path) as server:
         street, cartoon = describe("vtest.avi"), describe("Megamind.avi")
+        precision = server.get("/health").json()["models"][SmolVlm2.name]["precision"]
+    assert precision["video"] == "only what changed is encoded" and precision["video_mean_kl"] < 0.01
     assert "people" in street and "walk" in street, street
     assert "restaurant" in cartoon and "walk" not in cartoon, cartoon
 
