@@ -46,7 +46,7 @@ class Track:
     def __init__(self, source: Source, *, live: bool = False) -> None:
         self._container = _open(source, live)
         stream = self._container.streams.best("video")
-        if not isinstance(stream, av.VideoStream) or not stream.codec_context or not (live or stream.width):
+        if not isinstance(stream, av.VideoStream) or not stream.cctx or not (live or stream.cctx.width):
             self._container.close()
             which = f" that can be decoded, of up to {MAX_PICTURE_PIXELS} pixels" if stream else ""
             raise RequestError(f"found no video track{which}")
@@ -60,13 +60,13 @@ class Track:
             stream.frames * self.tick if self.format == "avi" else (duration or 0) / av.time_base
         )
         """For AVI, FFmpeg's own figure is shortened to suit the file's size."""
-        self.size = stream.width, stream.height
+        self.size = stream.cctx.width, stream.cctx.height
         self.period = 1 / float(stream.guessed_rate or stream.average_rate or 25)
         self.clockless = self.format in _CLOCKLESS
         """Its frames are then timed by arrival if it is live, and otherwise by its frame rate."""
-        may_reset = self._container.format.flags & av.format.Flags.ts_discont.value  # type: ignore[operator]
+        may_reset = self._container.format.flags & av.format.Flags.ts_discont.value
         self._resets = bool(may_reset) or self.format in ("dhav", "rtsp")
-        self.in_order = self.format not in _STAMPED_IN_FILE_ORDER or not stream.codec_context.has_b_frames
+        self.in_order = self.format not in _STAMPED_IN_FILE_ORDER or not stream.cctx.has_b_frames
         """Whether a packet's time is that of its own frame. If not, only decoding from the start tells."""
         self.jumped = self.damaged = False
         """Whether the clock has been mended; whether anything since the last key frame was broken."""
@@ -77,13 +77,15 @@ class Track:
         self._end = 0.0
         """Of every track's packets so far, on the file's own clock."""
 
-        self._codec: Any = stream.codec_context
+        self._codec: Any = stream.cctx
         self._has_alpha = stream.metadata.get("alpha_mode", stream.metadata.get("ALPHA_MODE")) == "1"
         if self._has_alpha:
             self._codec = av.CodecContext.create(_ALPHA_DECODERS.get(self._codec.name, self._codec.name), "r")
         self._codec.options = {"max_pixels": str(MAX_PICTURE_PIXELS)}
         # Each frame thread delays a live frame by one more, and holds pictures of its own.
-        self._codec.thread_type = "SLICE" if live or stream.width * stream.height > 1 << 24 else "AUTO"
+        self._codec.thread_type = (
+            "SLICE" if live or stream.cctx.width * stream.cctx.height > 1 << 24 else "AUTO"
+        )
         self._undecoded: deque[float] = deque(maxlen=64)
 
     def __enter__(self) -> Self:
@@ -223,7 +225,6 @@ def _open(source: Source, live: bool) -> av.container.InputContainer:
                 options=options,
                 container_options=more,
                 timeout=STALL_SECONDS,
-                metadata_errors="replace",
             )
         source.seek(0)
         limits = {"format_whitelist": _SELF_CONTAINED, "protocol_whitelist": "none"}
@@ -233,7 +234,6 @@ def _open(source: Source, live: bool) -> av.container.InputContainer:
             options=options,
             container_options=limits,
             io_open=_refuse_to_open,
-            metadata_errors="replace",
         )
     except (av.FFmpegError, ValueError, OSError) as error:
         expected = "; expected a whole MP4, MOV, WebM, MKV, AVI, MPEG-TS or GIF file" * isinstance(

@@ -1,6 +1,7 @@
 """From a decoded video frame to what a player would show. Needs PyAV."""
 
 import math
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, SupportsFloat
 
@@ -39,7 +40,9 @@ def shown(frame: av.VideoFrame, size: tuple[int, int]) -> Pixels:
     # Players take untagged HD for BT.709, and FFmpeg takes everything untagged for BT.601.
     hd = frame.colorspace == _UNSPECIFIED and (frame.width >= 1280 or frame.height > 576)
     tags: dict[str, Any] = {"src_colorspace": "ITU709"} if hd and not frame.format.is_rgb else {}
-    convert = partial(frame.to_ndarray, width=size[0], height=size[1], interpolation="BICUBIC", **tags)
+    convert: Callable[..., Any] = partial(
+        frame.to_ndarray, width=size[0], height=size[1], interpolation="BICUBIC", **tags
+    )
     pixels: NDArray[Any]
     if frame.color_trc in (_PQ, _HLG):
         pixels = _tone_mapped(convert(format="rgb48le"), frame.color_trc)

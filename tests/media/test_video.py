@@ -40,6 +40,11 @@ def numbers(data, **sampling):
     return [number_of(pixels) for pixels in read_video(data, **sampling)]
 
 
+def test_tags_that_are_not_utf_8_are_passed_over():
+    data = four_seconds("webm")
+    assert b"Lavf" in data and numbers(data.replace(b"Lavf", b"L\xe9\xfff")) == numbers(data)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @settings(derandomize=True, deadline=None, max_examples=12)
 @given(count=st.integers(1, 40))
