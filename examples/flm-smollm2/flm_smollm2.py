@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class SmolLm2(OnnxModel):
     name = "smollm2:135m"
     description = "SmolLM2 135M Instruct by Hugging Face"
-    capabilities = Capabilities(logprobs=True, structured_output=True)
+    capabilities = Capabilities(logprobs=True, structured_output=True, continuation=True, scoring=True)
     source = Source(
         "HuggingFaceTB/SmolLM2-135M-Instruct",
         revision="12fd25f77366fa6b3b4b768ec3050bf629380bac",

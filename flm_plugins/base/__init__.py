@@ -2,11 +2,22 @@
 
 from .batching import Batchable
 from .errors import ModelError, RequestError
-from .events import Event, Finish, Logprob, Progress, Token
+from .events import Event, Finish, Logprob, Progress, Scores, Token
 from .hooks import ENTRY_POINT_GROUP, hookimpl
 from .model import Capabilities, Check, Device, Model, Plan, Report
 from .options import Options, Precision, Reuse
-from .request import MAX_SLICES, PENALTY_FIELDS, Message, Picture, Request, Sampling, Tool, ToolCall, Video
+from .request import (
+    MAX_SLICES,
+    PENALTY_FIELDS,
+    Message,
+    Picture,
+    Question,
+    Request,
+    Sampling,
+    Tool,
+    ToolCall,
+    Video,
+)
 
 __all__ = [
     "ENTRY_POINT_GROUP",
@@ -27,11 +38,13 @@ __all__ = [
     "Plan",
     "Precision",
     "Progress",
+    "Question",
     "Report",
     "Request",
     "RequestError",
     "Reuse",
     "Sampling",
+    "Scores",
     "Token",
     "Tool",
     "ToolCall",

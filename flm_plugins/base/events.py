@@ -47,5 +47,14 @@ class Finish:
     reason: Literal["stop", "length"]
 
 
-Event = str | Token | ToolCall | Progress | Finish
+@dataclass(frozen=True)
+class Scores:
+    """What `Model.score` found for one question. They may come in any order."""
+
+    question: int
+    logprobs: tuple[float, ...]
+    """For each of its `answers`: that the model's answer begins with it, and with no longer one of them."""
+
+
+Event = str | Token | ToolCall | Progress | Finish | Scores
 """A plain string is a `Token` with that text."""

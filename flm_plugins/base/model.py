@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 
 from .events import Event
 from .options import Options
-from .request import Picture, Request
+from .request import Message, Picture, Question, Request
 
 Report = Callable[[str, int, int], None]
 """Moves a progress bar: (what is being done, how much is done, out of how much)."""
@@ -27,7 +27,11 @@ class Capabilities:
     thinking: bool = False
     tools: bool = False
     structured_output: bool = False
-    """A `response_format` other than text."""
+    """A `response_format` other than text. The core also uses it for a forced call, if `tools` is not set."""
+    continuation: bool = False
+    """`continue_final_message`."""
+    scoring: bool = False
+    """`Model.score`, and so decisions."""
 
 
 @dataclass(frozen=True)
@@ -67,8 +71,8 @@ class Model(ABC):
     """A model needs a `name` and `generate`. The rest has defaults.
 
     `load`, `unload` and every step run on the scheduler's thread, one at a time, though the steps of
-    several requests may alternate. `installed`, `context_length`, `plan`, `warm` and `status` run on any
-    thread, loaded or not. `prepare` never runs on the scheduler's.
+    several requests may alternate. `installed`, `context_length`, `plan`, `score`, `warm` and `status` run on
+    any thread, loaded or not. `prepare` never runs on the scheduler's.
     """
 
     name: ClassVar[str]
@@ -88,6 +92,10 @@ class Model(ABC):
     def plan(self, request: Request) -> Plan:
         """Count the prompt's tokens, or raise `RequestError`, before the request joins the queue."""
         return Plan(self.generate(request))
+
+    def score(self, messages: Sequence[Message], questions: Sequence[Question]) -> Plan:
+        """Plan steps that yield `Scores` for each question, as if it alone ended the last message."""
+        raise NotImplementedError(f"{self.name} declares scoring, and has no score()")
 
     def warm(self, pictures: Sequence[Picture]) -> Plan:
         """Plan whatever makes a later question about these pictures quicker."""

@@ -110,6 +110,8 @@ class Sampling:
     """The penalties count this many of the answer's latest tokens; -1 is no limit."""
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     ignore_eos: bool = False
+    min_tokens: int = 0
+    """The answer may not end by itself before it has this many."""
     unset: tuple[str, ...] = ()
     """The `PENALTY_FIELDS` that the client left out. They hold neutral values, which a model may replace."""
 
@@ -130,7 +132,17 @@ class Request:
     tools: tuple[Tool, ...] = ()
     tool_choice: Literal["auto", "none", "required"] | Tool = "auto"
     parallel_tool_calls: bool = True
+    continue_final_message: bool = False
+    """The last message is the assistant's, and only text. The answer is the rest of it."""
 
     @property
     def pictures(self) -> list[Picture]:
         return [picture for message in self.messages for picture in message.pictures]
+
+
+@dataclass(frozen=True)
+class Question:
+    """The words that end a conversation's last message, and the answers to be scored after them."""
+
+    text: str
+    answers: tuple[str, ...]

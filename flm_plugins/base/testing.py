@@ -20,10 +20,10 @@ import pytest
 
 from . import hooks
 from .batching import Batchable
-from .events import Event, Finish, Progress, Token
+from .events import Event, Finish, Progress, Scores, Token
 from .model import Model, Plan
 from .options import Options
-from .request import Message, Picture, Request, Sampling, Tool, ToolCall, Video
+from .request import Message, Picture, Question, Request, Sampling, Tool, ToolCall, Video
 
 _SCHEMA = {
     "type": "object",
@@ -174,6 +174,28 @@ class ModelContract:
             calls = [e for e in _answer(model, replace(request, max_tokens=128)) if isinstance(e, ToolCall)]
             assert [call.name for call in calls] == ["report"], f"expected one call, got {calls}"
             assert isinstance(calls[0].arguments["sunny"], bool), "the argument has lost its type"
+
+    def test_continues_a_message_if_declared(self, model: Model) -> None:
+        if model.capabilities.continuation:
+            turns = Message("user", ("Count to ten.",)), Message("assistant", ("One, two,",))
+            request = _ask(messages=turns, continue_final_message=True)
+            assert _tokens(_answer(model, request)), "the answer has no token"
+
+    def test_scores_each_question_by_itself_if_declared(self, model: Model) -> None:
+        def scores(*questions: Question) -> list[tuple[float, ...]]:
+            steps = _begin(model.score([Message("user", ("It is noon.\n",))], questions))
+            found = {event.question: event.logprobs for event in steps if isinstance(event, Scores)}
+            assert sorted(found) == list(range(len(questions))), "each question needs its Scores"
+            return [found[index] for index in range(len(questions))]
+
+        if model.capabilities.scoring:
+            dark, sky = (
+                Question("Is it dark?", ("Yes", "No")),
+                Question("The sky?", ("blue", "blue and white")),
+            )
+            together = scores(dark, sky)
+            assert all(len(pair) == 2 and max(pair) <= 0 for pair in together), f"bad scores: {together}"
+            assert together == [*scores(dark), *scores(sky)], "scores depend on the other questions"
 
 
 def _ask(*parts: str | Picture | Video, **fields: Any) -> Request:

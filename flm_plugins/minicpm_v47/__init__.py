@@ -25,6 +25,8 @@ class MiniCpmV47(OnnxModel):
         thinking=True,
         tools=True,
         structured_output=True,
+        continuation=True,
+        scoring=True,
     )
     source: ClassVar[Source | Path] = Source(
         "openbmb/MiniCPM-V-4.7-1B",

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 class SmolVlm(OnnxModel):
     name = "smolvlm:256m"
     description = "SmolVLM 256M Instruct by Hugging Face"
-    capabilities = Capabilities(vision=True, logprobs=True, structured_output=True)
+    capabilities = Capabilities(
+        vision=True, logprobs=True, structured_output=True, continuation=True, scoring=True
+    )
     source: ClassVar[Source] = Source(
         "HuggingFaceTB/SmolVLM-256M-Instruct",
         revision="d039ab0d4b9311b617e8ffec1d06c8464364aeb3",

@@ -8,12 +8,24 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from flm_plugins.base import Batchable, Check, Event, Options, Picture, Plan, Report, Request
+from flm_plugins.base import (
+    Batchable,
+    Check,
+    Event,
+    Message,
+    Options,
+    Picture,
+    Plan,
+    Question,
+    Report,
+    Request,
+)
 
 from .architecture import Architecture
 from .checkpoint import Checkpoint
 from .engine.caches import PrefixCache, ViewCache
 from .engine.prompt import Planner, Prompt
+from .engine.scoring import states_at_once
 from .engine.sequence import Sequence
 from .engine.step import Engine
 from .storage.conversions import Conversions
@@ -81,14 +93,28 @@ class Instance:
 
     def plan(self, request: Request, engine: Callable[[], Engine | None]) -> Plan:
         """By the first step the model may have been loaded anew, so the `engine` is looked up each time."""
-        prepared = self.prepared
-        prompt = self.planner.prompt(request, reuse=prepared is None or prepared.reuses)
+        prompt = self.planner.prompt(request, reuse=self._reuses)
         most = min(request.max_tokens, self.context - len(prompt.ids))
         answer = self.planner.chat.answer(request, prompt.ids, most) if most else None
         steps = _Steps(Sequence(prompt, answer, most), engine)
         assert prompt.keys  # Hashing the pixels is work for this thread, not for the model's.
         cached, size = steps.estimate() or (0, Plan.state_bytes)
         return Plan(steps, len(prompt.ids), cached, size, prepare=self._preparation(prompt))
+
+    def score(
+        self, messages: tuple[Message, ...], questions: list[Question], engine: Callable[[], Engine | None]
+    ) -> Plan:
+        prompt, branches = self.planner.branching(messages, questions, reuse=self._reuses)
+        sequence = Sequence(prompt, None, max(branch.depth for branch in branches))
+        assert prompt.keys
+        cached, size = loaded.estimate(sequence) if (loaded := engine()) else (0, Plan.state_bytes)
+
+        def steps() -> Iterator[Event]:
+            yield from _loaded(engine).score(sequence, branches)
+
+        tokens = len(prompt.ids) + sum(branch.size for branch in branches)
+        size *= 1 + states_at_once(branches, size)
+        return Plan(steps(), tokens, cached, size, prepare=self._preparation(prompt))
 
     def warm(self, pictures: list[Picture], engine: Callable[[], Engine | None]) -> Plan:
         prompt = self.planner.assemble(pictures)
@@ -110,6 +136,11 @@ class Instance:
 
     def conversions(self, report: Report) -> Conversions:
         return Conversions(self._checkpoint, self._architecture, self._home, self._options, report)
+
+    @property
+    def _reuses(self) -> bool:
+        prepared = self.prepared
+        return prepared is None or prepared.reuses
 
     def _preparation(self, prompt: Prompt) -> Callable[[], None] | None:
         """What a prompt needs first, if anything: the model prepared, or a larger bucket compiled."""

@@ -13,7 +13,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, cast
 
-from flm_plugins.base import Check, Device, Event, Model, Options, Picture, Plan, Report, Request
+from flm_plugins.base import (
+    Check,
+    Device,
+    Event,
+    Message,
+    Model,
+    Options,
+    Picture,
+    Plan,
+    Question,
+    Report,
+    Request,
+)
 
 from .source import Source
 
@@ -122,6 +134,9 @@ class OnnxModel(Model):
 
     def generate(self, request: Request) -> Iterator[Event]:
         return self.plan(request).steps
+
+    def score(self, messages: Sequence[Message], questions: Sequence[Question]) -> Plan:
+        return self.instance().score(tuple(messages), list(questions), self._engine)
 
     def warm(self, pictures: Sequence[Picture]) -> Plan:
         return self.instance().warm(list(pictures), self._engine)

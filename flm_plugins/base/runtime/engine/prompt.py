@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from flm_plugins.base import Picture, Request, RequestError
+from flm_plugins.base import Message, Picture, Question, Request, RequestError
 
 from ..architecture import Architecture, Layout, Markup, Positions, Vision, text_positions
 from ..checkpoint import Checkpoint
@@ -24,6 +24,8 @@ SHORTEST_PREAMBLE = 8
 """Less text than this before the first picture is just a turn's header, and not worth a pass of its own."""
 SHORTEST_SYSTEM_PROMPT = 32
 """A shorter one is read again sooner than a pass and a snapshot of its own would pay."""
+MAX_BRANCH_TOKENS = 1 << 16
+"""In all the questions about one prompt, with their answers."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +89,29 @@ class Prompt:
         return keys[1:]
 
 
+@dataclass(frozen=True)
+class Branch:
+    """One question's own tokens, which follow a prompt that it shares, and those of each of its answers."""
+
+    ids: list[int]
+    positions: Positions
+    answers: list[tuple[int, ...]]
+
+    @cached_property
+    def paths(self) -> list[tuple[int, ...]]:
+        """What must be fed after `ids` to score every answer. An answer's last token need not be."""
+        stems = sorted({answer[:-1] for answer in self.answers} - {()})
+        return [stem for stem, after in pairwise([*stems, ()]) if after[: len(stem)] != stem]
+
+    @property
+    def size(self) -> int:
+        return len(self.ids) + sum(map(len, self.paths))
+
+    @property
+    def depth(self) -> int:
+        return len(self.ids) + max(map(len, self.answers))
+
+
 class Planner:
     """From a request to a checked prompt, without the weights. Any thread may use it."""
 
@@ -97,18 +122,51 @@ class Planner:
 
     def prompt(self, request: Request, *, reuse: bool = True) -> Prompt:
         """Without `reuse`, key frames are ignored, so that a frame is cached once whatever came before it."""
+        prompt = self._assemble_for(request, self.chat.encode(request, self.context), reuse)
+        self._check_length(len(prompt.ids))
+        return prompt
+
+    def branching(
+        self, messages: tuple[Message, ...], questions: Sequence[Question], *, reuse: bool = True
+    ) -> tuple[Prompt, list[Branch]]:
+        """The part that the questions share, and each one's own. The cut depends on the messages alone."""
+        pieces, ending = self.chat.encode_unfinished(messages, self.context)
+        whole = self._assemble_for(Request(messages), pieces, reuse)
+        *earlier, last = whole.chunks
+        # A few tokens after the last picture cost less in each branch than in a pass of their own.
+        brief = earlier and not last.views and last.stop - last.start < SHORTEST_PREAMBLE
+        chunks, cut = (earlier, last.start) if brief else (whole.chunks, last.stop)
+        snapshot_at = [*(at for at in whole.snapshot_at if at < cut), cut]
+        shared = Prompt(whole.ids[:cut], whole.positions[:cut], whole.views, chunks, snapshot_at)
+
+        branches, room = [], MAX_BRANCH_TOKENS
+        for question in questions:
+            own = ending(question.text)
+            positions = np.concatenate(
+                [whole.positions[cut:], text_positions(len(own), whole.answer_position)]
+            )
+            answers = [tuple(self.chat.encode_answer(answer)) for answer in question.answers]
+            branches.append(Branch(whole.ids[cut:] + own, positions, answers))
+            self._check_length(cut + branches[-1].depth)
+            if (room := room - len(own) - sum(map(len, answers))) < 0:
+                raise RequestError(
+                    f"The questions and their options have over {MAX_BRANCH_TOKENS} tokens.", "questions"
+                )
+        return shared, branches
+
+    def _assemble_for(self, request: Request, pieces: Sequence[list[int] | Picture], reuse: bool) -> Prompt:
         instructed = bool(callable_tools(request)) or any(m.role == "system" for m in request.messages)
-        pieces = self.chat.encode(request, self.context)
         if not reuse:
             pieces = [replace(p, key_frame=None) if isinstance(p, Picture) else p for p in pieces]
-        prompt = self.assemble(pieces, instructed=instructed)
-        if len(prompt.ids) >= self.context:
+        return self.assemble(pieces, instructed=instructed)
+
+    def _check_length(self, tokens: int) -> None:
+        if tokens >= self.context:
             raise RequestError(
-                f"The prompt has {len(prompt.ids)} tokens, and must leave room for an answer in a context of "
+                f"The prompt has {tokens} tokens, and must leave room for an answer in a context of "
                 f"{self.context}. Send less text or fewer pictures, or raise --ctx-len if the model allows.",
                 "messages",
             )
-        return prompt
 
     def assemble(self, pieces: Sequence[list[int] | Picture], *, instructed: bool = False) -> Prompt:
         """`instructed` says that there is a system prompt, which templates put first."""

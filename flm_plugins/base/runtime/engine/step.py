@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -15,7 +16,8 @@ from .batch import Batch, QuantisedState, open_state, opening_for, state_bytes
 from .caches import PrefixCache, SizedCache, ViewCache
 from .decoder import Decoder, Head
 from .drafter import Drafter
-from .prompt import Prompt
+from .prompt import Branch, Prompt
+from .scoring import Scorer, states_at_once
 from .sequence import Sequence
 from .supply import ViewSupply
 from .tower import Tower
@@ -79,6 +81,25 @@ class Engine:
             del supply.ready[view]
         yield Progress(len(prompt.ids), 0, len(prompt.ids), *supply.counts)
 
+    def score(self, sequence: Sequence, branches: list[Branch]) -> Iterator[Event]:
+        """Read the sequence's prompt once, and score each branch from its end."""
+        more = sum(branch.size for branch in branches)
+        try:
+            while sequence.reading:
+                self._advance(sequence)
+                progress = replace(sequence.progress(), total=len(sequence.prompt.ids) + more)
+                yield progress
+            assert sequence.state
+            trunk = sequence.state.snapshot()
+        finally:
+            self.release(sequence)
+        width = states_at_once(branches, state_bytes(self._decoder, sequence.capacity))
+        scorer = Scorer(self._decoder, self._head, self._reading, width)
+        for fed, scores in scorer.run(trunk, branches):
+            progress = replace(progress, processed=progress.processed + fed)
+            yield progress
+            yield from scores
+
     def estimate(self, sequence: Sequence) -> tuple[int, int]:
         """How many of its prompt's tokens are cached, and the most bytes that its state will take."""
         cached = sequence.prompt.tokens_in(self._prefixes.chunks_held(sequence.prompt.keys))
@@ -98,11 +119,8 @@ class Engine:
         }
 
     def _read(self, sequence: Sequence) -> None:
-        """Resume, run the tower once or prefill a chunk. The step that ends the prompt gives a token too."""
-        if sequence.state is None:
-            self._resume(sequence)
-        elif not sequence.views.encode_towards(sequence.prompt.chunks[sequence.chunks_read].views):
-            self._prefill(sequence)
+        """The step that ends the prompt gives a token too."""
+        self._advance(sequence)
         sequence.events.append(sequence.progress())
         if sequence.reading:
             return
@@ -116,6 +134,13 @@ class Engine:
         self._sample(sequence, [], hidden, self._head.estimate(hidden))
         if self._answering and not sequence.done:
             cast(QuantisedState, sequence.state).move_to(self._answering)
+
+    def _advance(self, sequence: Sequence) -> None:
+        """Resume, run the tower once or prefill a chunk."""
+        if sequence.state is None:
+            self._resume(sequence)
+        elif not sequence.views.encode_towards(sequence.prompt.chunks[sequence.chunks_read].views):
+            self._prefill(sequence)
 
     def _resume(self, sequence: Sequence) -> None:
         prompt = sequence.prompt

@@ -29,7 +29,7 @@ class Answer:
     ) -> None:
         self.done = False
         self._request = request
-        self._tokens_left = max_new_tokens
+        self._taken, self._max_new_tokens = 0, max_new_tokens
         self._vocabulary = vocabulary
         self._stop_ids = stop_ids
         self._sampler = Sampler(request.sampling, dialect.sampling, prompt_ids)
@@ -51,6 +51,8 @@ class Answer:
 
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._strip = dialect.strip_answer or self._thinking or self._bound
+        if request.continue_final_message and (begun := request.messages[-1].text):
+            self._strip = begun.endswith(" ")  # The prompt left that space for the model to write.
         self._held = ""
 
     @property
@@ -76,8 +78,8 @@ class Answer:
         if grammar and not stopped:
             grammar.advance(token)
         finished = stopped or (grammar is not None and grammar.complete)
-        self._tokens_left -= 1
-        self.done = finished or self._tokens_left <= 0
+        self._taken += 1
+        self.done = finished or self._taken >= self._max_new_tokens
 
         reasoning = self._thinking
         text, call = self._read(token)
@@ -92,7 +94,9 @@ class Answer:
 
     def _banned(self) -> list[int]:
         """Where no grammar is in force. An answer that owes JSON or a call cannot end in its reasoning."""
-        banned = list(self._stop_ids) if self._request.sampling.ignore_eos or self._bound else []
+        sampling = self._request.sampling
+        too_soon = sampling.ignore_eos or self._taken < sampling.min_tokens
+        banned = list(self._stop_ids) if too_soon or self._bound else []
         if self._call_opener is not None and not self._tools:
             banned.append(self._call_opener)
         return banned

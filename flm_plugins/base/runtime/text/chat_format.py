@@ -1,6 +1,7 @@
 """A checkpoint's tokenizer, template and stop tokens, behind one object."""
 
-from collections.abc import Sequence
+import secrets
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -46,29 +47,37 @@ class ChatFormat:
 
         A text far beyond `limit` tokens is refused without being tokenized. The exact check is the caller's.
         """
-        if sum(len(m.text) + len(m.reasoning) for m in request.messages) > limit * _LONGEST_TOKEN:
-            raise _too_long(limit)
-        messages = [self._narrated(message) for message in _system_first(request.messages)]
-        tools = request.tools if callable_tools(request) else ()
-        pieces = self._template.render(messages, tools, thinking=request.thinking)
-        text = "".join(piece for piece in pieces if isinstance(piece, str))
+        if not request.continue_final_message:
+            return self._encode(*self._render(request, limit))
+        *earlier, begun = request.messages
+        pieces, shown = self._render(replace(request, messages=tuple(earlier)), limit)
+        # A space at the end belongs to the next token, which the model would otherwise have to avoid.
+        text = _take_text(pieces) + self._opening(begun.text.rstrip(" "))
         if self._vocabulary.surely_exceeds(text, limit):
             raise _too_long(limit)
+        return self._encode([*pieces, text], shown)
 
-        shown = [part for message in messages for part in message.parts if not isinstance(part, str)]
-        cuts = [index for index, piece in enumerate(pieces) if piece in self._marker_ids]
-        if len(cuts) != len(shown):
-            raise RequestError("The model's chat template has no place for some of the pictures.", "messages")
-        prompt: list[list[int] | Picture] = []
-        start = 0
-        for cut, part in zip(cuts, shown, strict=True):
-            prompt += [
-                self._tokenize(pieces[start:cut]),
-                *(part.frames if isinstance(part, Video) else [part]),
-            ]
-            start = cut + 1
-        prompt.append(self._tokenize(pieces[start:]))
-        return [part for part in prompt if part]
+    def encode_unfinished(
+        self, messages: Sequence[Message], limit: int
+    ) -> tuple[list[list[int] | Picture], Callable[[str], list[int]]]:
+        """The prompt to the end of its last message, and a function from more text to the ids that end it."""
+        *earlier, last = messages
+        gap = secrets.token_hex()
+        pieces, shown = self._render(Request((*earlier, replace(last, parts=(*last.parts, gap)))), limit)
+        at, text = next((i, piece) for i, piece in enumerate(pieces) if gap in str(piece))
+        before, after = str(text).split(gap)
+        shared = before.rstrip(" ")
+
+        def ending(more: str) -> list[int]:
+            if len(more) > limit * _LONGEST_TOKEN or self._vocabulary.surely_exceeds(more, limit):
+                raise _too_long(limit)
+            return self._tokenize([before[len(shared) :] + more + after, *pieces[at + 1 :]])
+
+        return self._encode([*pieces[:at], shared], shown), ending
+
+    def encode_answer(self, text: str) -> list[int]:
+        """The ids with which the model would begin an answer so."""
+        return self._vocabulary.plain(self._opening(text))
 
     def markup(self, text: str) -> list[int]:
         """Tokenize trusted text, in which special tokens are recognised."""
@@ -90,6 +99,36 @@ class ChatFormat:
             grammar=self._grammars.compile(request),
         )
 
+    def _render(self, request: Request, limit: int) -> tuple[list[str | int], list[Picture | Video]]:
+        """The template's text and control tokens, and what its markers stand for."""
+        if sum(len(m.text) + len(m.reasoning) for m in request.messages) > limit * _LONGEST_TOKEN:
+            raise _too_long(limit)
+        messages = [self._narrated(message) for message in _system_first(request.messages)]
+        tools = request.tools if callable_tools(request) else ()
+        pieces = self._template.render(messages, tools, thinking=request.thinking)
+        text = "".join(piece for piece in pieces if isinstance(piece, str))
+        if self._vocabulary.surely_exceeds(text, limit):
+            raise _too_long(limit)
+        return pieces, [part for message in messages for part in message.parts if not isinstance(part, str)]
+
+    def _encode(self, pieces: list[str | int], shown: list[Picture | Video]) -> list[list[int] | Picture]:
+        cuts = [index for index, piece in enumerate(pieces) if piece in self._marker_ids]
+        if len(cuts) != len(shown):
+            raise RequestError("The model's chat template has no place for some of the pictures.", "messages")
+        prompt: list[list[int] | Picture] = []
+        start = 0
+        for cut, part in zip(cuts, shown, strict=True):
+            prompt += [
+                self._tokenize(pieces[start:cut]),
+                *(part.frames if isinstance(part, Video) else [part]),
+            ]
+            start = cut + 1
+        prompt.append(self._tokenize(pieces[start:]))
+        return [part for part in prompt if part]
+
+    def _opening(self, answer: str) -> str:
+        return f" {answer}" if answer and self._dialect.strip_answer else answer
+
     def _narrated(self, message: Message) -> Message:
         if self._dialect.video_marker:
             return message
@@ -101,6 +140,11 @@ class ChatFormat:
         for piece in pieces:
             ids += self._vocabulary.plain(piece) if isinstance(piece, str) else [piece]
         return ids
+
+
+def _take_text(pieces: list[str | int]) -> str:
+    """Remove and return the text at the end, if there is any."""
+    return str(pieces.pop()) if isinstance(pieces[-1], str) else ""
 
 
 def _too_long(limit: int) -> RequestError:

@@ -11,8 +11,8 @@ from .choice import Recipes
 
 _PROMPTS = (3, 30, SINKS + BLOCK + 1)
 """Lengths that need different padding. The last has a block."""
-_PASSES = ((1, 1, 1), (5, 1, 2), (8, 7, 8))
-"""The rows of each sequence."""
+_PASSES = ((1, 1, 1), (5, 1, 2), (8, 7, 8), (21, 1, 12))
+"""The rows of each sequence. The last pass is like one of questions."""
 
 
 def is_batch_invariant(conversions: Conversions, recipes: Recipes) -> bool:
