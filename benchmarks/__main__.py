@@ -15,7 +15,7 @@ import platformdirs
 
 from flm_plugins.base import Precision, Reuse
 
-from . import caches, concurrency, inputs, outliers, peers
+from . import caches, concurrency, decisions, inputs, outliers, peers
 from .chart import chart
 from .engines import ENGINES
 from .results import Results
@@ -110,6 +110,17 @@ def run_concurrency(workspace: Workspace, cases: tuple[str, ...], repeats: int, 
     with reporting(workspace, "concurrency", out) as results:
         if repeats:
             concurrency.run(workspace, results, cases, repeats)
+
+
+@main.command("decisions", help=decisions.__doc__)
+@choices("--case", decisions.CASES)
+@repeats_option
+@out_option
+@click.pass_obj
+def run_decisions(workspace: Workspace, cases: tuple[str, ...], repeats: int, out: Path | None) -> None:
+    with reporting(workspace, "decisions", out) as results:
+        if repeats:
+            decisions.run(workspace, results, cases, repeats)
 
 
 @main.command("inputs", help=inputs.__doc__)

@@ -29,6 +29,10 @@ class ApiError(Exception):
         kind = _TYPES.get(self.status, "server_error" if self.status >= 500 else "invalid_request_error")
         return {"error": {"message": self.message, "type": kind, "param": self.param, "code": self.status}}
 
+    def brief_body(self) -> dict[str, Any]:
+        """In Ollama's shape."""
+        return {"error": self.message}
+
 
 def explain(error: BaseException, request_id: str) -> ApiError:
     """Say what the client may know of an exception, and log the rest."""

@@ -56,7 +56,7 @@ class Registry:
         name = name.strip().lower()
         if name in self._classes:
             return name
-        name = name.rpartition("/")[2]
+        name = name.rpartition("/")[2].removesuffix(":latest")  # Ollama's clients add that tag.
         family = (
             full
             for full, model_class in sorted(self._classes.items())

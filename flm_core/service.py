@@ -4,15 +4,15 @@ import logging
 import os
 import threading
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
 from flm_plugins.base import Model, ModelError, Picture, Plan, RequestError
 
+from .decisions import Ballot
 from .errors import ApiError
 from .media import FrameStore
 from .registry import Registry, UnknownModel
 from .scheduling.admission import Admission
-from .scheduling.job import Call, Caller, Job, close
+from .scheduling.job import Call, Caller, Job, all_or_none, close
 from .scheduling.pool import Pool
 from .scheduling.scheduler import Scheduler
 from .settings import MIB, Settings
@@ -64,6 +64,19 @@ class Service:
         self.scheduler.submit(job)
         return job
 
+    def score(self, model: Model, ballot: Ballot, caller: Caller) -> Job:
+        """Queue the scoring of each of the ballot's groups, as one choice of a job."""
+        plans = all_or_none(model.score(messages, questions) for messages, questions in ballot.groups)
+        job = Job(model, plans, caller, one_prompt=False)
+        self.scheduler.submit(job)
+        return job
+
+    def load(self, model: Model, caller: Caller, *, bounded: bool = True) -> Job:
+        """Queue a job that only brings the model into memory."""
+        job = Job(model, [Plan(iter(()), state_bytes=0)], caller)
+        self.scheduler.submit(job, bounded=bounded)
+        return job
+
     def count_tokens(self, call: Call) -> int:
         plan = call.model.plan(call.request)
         close(plan)
@@ -84,6 +97,11 @@ class Service:
     @property
     def ready(self) -> bool:
         return self.served is not None and self.pool.usable.get(self.served.name, False)
+
+    def installed(self) -> list[Model]:
+        """The served one first."""
+        found = (model for model in self.registry if self.state_of(model) in ("installed", "loaded"))
+        return sorted(found, key=lambda model: model is not self.served)
 
     def state_of(self, model: Model) -> str:
         if model in self.pool.loaded:
@@ -133,9 +151,9 @@ class Service:
             return
         self._preparing = False
         loading = self._load(model)
-        if loading.failure:
+        if loading and loading.failure:
             self._give_up(f"Cannot serve {model.name}: it did not load.")
-        elif not loading.cancelled:
+        elif loading and not loading.cancelled:
             log.info("%s is ready", model.name)
         self.starting = False
         self._keep_ready(model)
@@ -148,10 +166,11 @@ class Service:
                 self._load(model)
             pause = 1 if self.ready else min(2 * pause, LONGEST_PAUSE)
 
-    def _load(self, model: Model) -> Job:
-        job = Job(model, [Plan(iter(()), state_bytes=0)], Caller("load"))
-        with suppress(ApiError):  # The server is stopping.
-            self.scheduler.submit(job, bounded=False)
+    def _load(self, model: Model) -> Job | None:
+        try:
+            job = self.load(model, Caller("load"), bounded=False)
+        except ApiError:  # The server is stopping.
+            return None
         job.finished.wait()
         return job
 

@@ -35,6 +35,14 @@ class _Folder(click.Path):
         return super().convert(Path(value).expanduser(), param, ctx)
 
 
+class _OrDefault(click.IntRange):
+    """FastFlowLM's launchers say -1 for the default."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        given: Any = param.default if param and str(value).strip() == "-1" else value
+        return super().convert(given, param, ctx)
+
+
 def _names(text: str) -> tuple[str, ...]:
     return tuple(text.lower().replace(",", " ").split())
 
@@ -57,9 +65,11 @@ class Settings:
 
     host: str = _flag("127.0.0.1", "Address to listen on.")
     port: int = _flag(
-        52625, "Port to listen on.", "-p", type=click.IntRange(1, 65535), metavar="N", envvar="FLM_SERVE_PORT"
+        52625, "Port to listen on.", "-p", type=_OrDefault(1, 65535), metavar="N", envvar="FLM_SERVE_PORT"
     )
-    ctx_len: int = _flag(Options.ctx_len, "Most tokens in a prompt and its answer.", "-c", **_POSITIVE)
+    ctx_len: int = _flag(
+        Options.ctx_len, "Most tokens in a prompt and its answer.", "-c", type=_OrDefault(1), metavar="N"
+    )
     q_len: int = _flag(10, "Most requests that may wait.", "-q", type=click.IntRange(0, 1000), metavar="N")
     max_raw_frames: int = _flag(128, "Most raw and video frames in a request.", **_POSITIVE)
     max_raw_mb: int = _flag(128, "Most MiB of raw pixels in a request.", **_POSITIVE)
@@ -99,19 +109,22 @@ class Settings:
         Options.key_frame_cache_bytes // MIB, "Room for the key frames of videos; 0 is off.", **_MEBIBYTES
     )
     prefix_cache_mb: int = _flag(
-        Options.prefix_cache_bytes // MIB, "Room for prompts already read; 0 is off.", **_MEBIBYTES
+        Options.prefix_cache_bytes // MIB,
+        "Room for prompts already read; 0 is off.",
+        type=_OrDefault(0),
+        metavar="MIB",
     )
     sequence_memory_mb: int = _flag(2048, "Room for the state of running answers.", **_MEBIBYTES)
     frame_store_mb: int = _flag(256, "Room for the pixels sent to /v1/frames.", **_MEBIBYTES)
 
-    cors: bool | None = _flag(
-        None,
-        "1 admits web pages of any origin, or of --cors-origins; 0 admits none.",
+    cors: bool = _flag(
+        True,
+        "1 admits pages on localhost, desktop apps and --cors-origins; 0 admits none.",
         type=bool,
         metavar="0|1",
     )
     cors_origins: tuple[str, ...] = _flag(
-        (), "Origins whose pages may use the server.", type=_names, metavar="A,B"
+        (), "More origins whose pages may use the server, or *.", type=_names, metavar="A,B"
     )
     allowed_hosts: tuple[str, ...] = _flag(
         (), "Names that the server goes by, besides local ones.", type=_names, metavar="A,B"

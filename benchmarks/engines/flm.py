@@ -49,6 +49,11 @@ class Flm(HttpEngine):
         query = urlencode({"model": self.model, "shape": ",".join(map(str, frames.shape))})
         return list(self._json(f"/v1/frames?{query}", frames.tobytes())["ids"])
 
+    def decide(self, parts: list[Json], predicates: list[str]) -> list[float]:
+        questions = [{"type": "predicate", "instructions": text} for text in predicates]
+        body = json.dumps({"model": self.model, "input": [user(*parts)], "questions": questions})
+        return [answer["probability"] for answer in self._json("/v1/decisions", body.encode())["answers"]]
+
     def views_encoded(self) -> int:
         return int(self._json("/health")["models"][self.model]["caches"]["views"]["misses"])
 

@@ -21,9 +21,9 @@ class LlamaCpp(HttpEngine):
         f"from llama-cpp-python {VERSION}, native build, Q8_0 with a bf16 tower, flash attention, over HTTP"
     )
 
-    def __init__(self, workspace: Workspace, model: str, *, slots: int = 1) -> None:
+    def __init__(self, workspace: Workspace, model: str, *, slots: int = 1, caches: bool = False) -> None:
         super().__init__(workspace, model)
-        self._slots = slots
+        self._slots, self._caches = slots, caches
 
     def set_up(self) -> Command:
         folder = self.workspace.folder(self.name)
@@ -40,7 +40,7 @@ class LlamaCpp(HttpEngine):
         context = 12288 if self.model == MINICPM else max(4096, 2048 * self._slots)
         flags = f"--host {HOST} --port {self.port} --threads {THREADS} --ctx-size {context}"
         flags += f" --parallel {self._slots} --flash-attn on"
-        flags += " --no-cache-prompt --cache-ram 0 --ctx-checkpoints 0"
+        flags += " --no-cache-prompt --cache-ram 0 --ctx-checkpoints 0" * (not self._caches)
         return [folder / "build/bin/llama-server", "--model", decoder, "--mmproj", tower, *flags.split()]
 
     def picture_parts(self, question: Question) -> list[Json]:

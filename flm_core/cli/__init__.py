@@ -11,8 +11,8 @@ from ..registry import DuplicateModel, UnknownModel
 
 COMMANDS = {
     **{name: name for name in ("serve", "ask", "watch", "run", "bench")},
-    **dict.fromkeys(("pull", "list", "check", "remove", "devices"), "models"),
-    **dict.fromkeys(("port", "version"), "serve"),
+    **dict.fromkeys(("pull", "list", "check", "remove", "devices", "validate"), "models"),
+    **dict.fromkeys(("port", "version", "help"), "serve"),
 }
 """The module of each."""
 
@@ -36,6 +36,6 @@ class _LazyGroup(click.Group):
 
 
 @click.group("flm", cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="flm-frames", message="flm-frames %(version)s")
+@click.version_option(None, "-v", "--version", package_name="flm-frames", message="flm-frames %(version)s")
 def main() -> None:
     """Ask a small model about video frames."""

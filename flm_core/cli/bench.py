@@ -50,7 +50,7 @@ def bench(
 
     with connect(model, url, api_key, flags) as client, progress_bars() as report:
         name = client.model["id"]
-        frames = frames if client.model["capabilities"]["vision"] else 0
+        frames = frames if "vision" in client.model["capabilities"] else 0
         report("Measuring", 0, runs)
         _measure(client, min(frames, 1))  # The first request also pays for paging the weights in.
         results = []

@@ -13,7 +13,7 @@ from ..registry import Registry
 from ..settings import Command, Settings, options
 
 model_flags = options("model_path", "model_dir", "precision", "reuse", "device", "provider_option", "threads")
-json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+json_flag = click.option("-j", "--json", "as_json", is_flag=True, help="Print JSON.")
 url_flag = click.option("--url", envvar="FLM_URL", show_envvar=True, help="The address of a running server.")
 key_flag = click.option("--api-key", envvar="FLM_API_KEY", show_envvar=True, help="The key that it asks for.")
 model_flag = click.option("-m", "--model", help="By default, the model that the server was started with.")

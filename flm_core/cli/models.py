@@ -17,12 +17,13 @@ from .flags import find_model, json_flag, model_flags
 @click.command()
 @click.argument("name", metavar="MODEL")
 @click.option("--force", is_flag=True, help="Do it all again, even if the model is installed.")
+@click.option("--quiet", is_flag=True, help="Show no progress.")
 @model_flags
-def pull(name: str, force: bool, **flags: Any) -> None:
+def pull(name: str, force: bool, quiet: bool, **flags: Any) -> None:
     """Download a model and prepare it for this machine."""
     model = find_model(name, flags)
     with progress_bars() as report:
-        model.prepare(report, force=force)
+        model.prepare((lambda *_: None) if quiet else report, force=force)
     click.echo(f"{model.name} is installed.")
     # The caches belong to a running server, and are always empty here.
     echo_facts({key: value for key, value in model.status().items() if key != "caches"})
@@ -90,14 +91,37 @@ def remove(name: str, **flags: Any) -> None:
 @json_flag
 def devices(as_json: bool) -> None:
     """List the devices that models can run on."""
+    found = _devices()
+    if as_json:
+        click.echo(json.dumps({"devices": list(map(asdict, found))}, indent=2))
+    else:
+        _echo_devices(found)
+
+
+@click.command()
+@json_flag
+def validate(as_json: bool) -> None:
+    """Say whether any device can run a model, and fail if none can."""
+    present = [device for device in _devices() if device.present]
+    if as_json:
+        click.echo(json.dumps({"ready": bool(present), "devices": list(map(asdict, present))}, indent=2))
+    else:
+        _echo_devices(present)
+        click.echo("Ready." if present else "No device can run a model.")
+    if not present:
+        raise SystemExit(1)
+
+
+def _devices() -> list[Device]:
     found: dict[Device, None] = {}  # Models that share a toolkit name the same devices.
     for model in Registry(Settings.from_env()):
         try:
             found |= dict.fromkeys(model.devices())
         except Exception as error:  # One plugin's fault must not hide the other devices.
             click.echo(f"{model.name} could not list its devices: {error}", err=True)
-    if as_json:
-        click.echo(json.dumps({"devices": [asdict(device) for device in found]}, indent=2))
-    else:
-        cells = [(row.kind, row.provider, "yes" if row.present else "no", row.note) for row in found]
-        echo_table([("KIND", "PROVIDER", "PRESENT", "NOTE"), *cells])
+    return list(found)
+
+
+def _echo_devices(found: list[Device]) -> None:
+    cells = [(row.kind, row.provider, "yes" if row.present else "no", row.note) for row in found]
+    echo_table([("KIND", "PROVIDER", "PRESENT", "NOTE"), *cells])

@@ -13,6 +13,7 @@ import click
 
 from ..settings import model_argument, options
 from ..terminal import echo_piece, progress_bars
+from .fastflowlm import idle_flags
 from .flags import key_flag, max_tokens_flag, model_flags, url_flag
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ _INPUT = re.compile(r"""/input\s+(?:"([^"]+)"|'([^']+)'|(\S+))\s*(.*)""")
 @key_flag
 @model_flags
 @options("ctx_len")
+@idle_flags
 def run(model: str | None, max_tokens: int, url: str | None, api_key: str | None, **flags: Any) -> None:
     """Chat with a model in the terminal.
 

@@ -10,12 +10,14 @@ import click
 
 from ..registry import DuplicateModel, Registry, UnknownModel
 from ..settings import FLAGS, Settings, model_argument, options
+from .fastflowlm import idle_flags
 from .flags import json_flag
 
 
 @click.command()
 @model_argument
 @options(*FLAGS)
+@idle_flags
 @click.option(
     "--waitress",
     is_flag=True,
@@ -62,3 +64,10 @@ def version(as_json: bool) -> None:
     """Print the version."""
     number = metadata.version("flm-frames")
     click.echo(json.dumps({"version": number}) if as_json else f"flm-frames {number}")
+
+
+@click.command("help")
+@click.pass_context
+def show_help(context: click.Context) -> None:
+    """Show this message."""
+    click.echo(context.find_root().get_help())

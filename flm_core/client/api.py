@@ -80,7 +80,7 @@ class Client:
 
     @property
     def takes_raw(self) -> bool:
-        return bool(self.model["capabilities"]["raw_frames"])
+        return "raw_frames" in self.model["capabilities"]
 
     def ask(
         self,

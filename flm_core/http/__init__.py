@@ -12,7 +12,9 @@ from ..service import Service
 from ..settings import Settings
 from . import exchange, guards, openapi
 from .exchange import service_of
+from .protocols import decisions, ollama
 from .protocols.chat import endpoint as chat
+from .protocols.responses import endpoint as responses
 from .routes import cancel, frames, info, playground
 
 __all__ = ["create_app", "service_of"]
@@ -37,7 +39,19 @@ def create_app(settings: Settings | None = None) -> Flask:
     app.json = _Json(app)
     app.url_map.merge_slashes = False
     app.extensions.update(flm=service, flm_metrics=Metrics(service))
-    for module in (exchange, guards, chat, cancel, frames, info, openapi, playground):
+    for module in (
+        exchange,
+        guards,
+        chat,
+        responses,
+        decisions,
+        ollama,
+        cancel,
+        frames,
+        info,
+        openapi,
+        playground,
+    ):
         app.register_blueprint(module.blueprint)
     service.start()
     return app

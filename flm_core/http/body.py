@@ -39,6 +39,11 @@ def read_body(hold: Hold, limit: int = MAX_BODY_BYTES) -> bytes:
     return body.getvalue()  # CPython hands the buffer over without copying it.
 
 
+def read_small_json() -> Any:
+    """For a route that must answer even when the queue is full."""
+    return read_json(lambda size: None, MIB)
+
+
 def read_json(hold: Hold, limit: int = MAX_BODY_BYTES, shape: Any = Any) -> Any:
     """The body is JSON whatever its Content-Type says."""
     return parse_json(read_body(hold, limit), "The body", shape)

@@ -6,15 +6,17 @@ Nearly all of a large body is base64 inside a few strings, so the check leaps fr
 import json
 import re
 from contextlib import suppress
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import msgspec
 import numpy as np
-from marshmallow import Schema
 
 from flm_plugins.base import RequestError
 
 from ..settings import MIB
+
+if TYPE_CHECKING:
+    from .fields import Schema
 
 MAX_VALUES = 100_000
 MAX_DEPTH = 64
@@ -28,9 +30,9 @@ _DEPTH_CHANGE = np.zeros(256, np.int8)
 _DEPTH_CHANGE[list(b"[{")], _DEPTH_CHANGE[list(b"]}")] = 1, -1
 
 
-def json_object(schema: type[Schema], **types: Any) -> Any:
+def json_object(schema: "type[Schema]", **types: Any) -> Any:
     """The schema's fields as a type for `parse_json`: any JSON value each, unless it is named here."""
-    members = dict.fromkeys(schema().fields, Any) | types
+    members = dict.fromkeys([*schema().fields, *schema.refused], Any) | types
     return TypedDict(schema.__name__, members, total=False)  # type: ignore[operator]
 
 

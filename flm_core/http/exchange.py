@@ -48,7 +48,8 @@ class Exchange:
         self._line = f"{request.remote_addr} {quote(request.method)} {quote(request.path[:200], '/:')}"
 
     def admit(self) -> Hold:
-        return self.cleanup.enter_context(self.service.admission.enter())
+        self.hold = self.cleanup.enter_context(self.service.admission.enter())
+        return self.hold
 
     def caller(self, alias: str | None = None) -> Caller:
         """From now on, it can be cancelled by either name."""
@@ -123,14 +124,25 @@ def _close_later(response: Response) -> Response:
 
 @blueprint.app_errorhandler(Exception)
 def _fail(error: Exception) -> Response:
-    """One error shape on every route."""
     if isinstance(error, HTTPException):
-        failure = ApiError(error.code or 500, error.description or error.name)
+        unrouted = error.code == 404 and request.url_rule is None
+        failure = ApiError(error.code or 500, _no_route() if unrouted else error.description or error.name)
         headers = {name: value for name, value in error.get_headers() if name != "Content-Type"}
     else:
         failure = explain(error, current().id)
         headers = _ERROR_HEADERS.get(failure.status, {})
-    response = jsonify(failure.body())
+    response = jsonify(failure.brief_body() if fails_briefly(request.endpoint) else failure.body())
     response.status_code = failure.status
     response.headers.update(headers)
     return response
+
+
+def fails_briefly(endpoint: str | None) -> bool:
+    return bool(endpoint and endpoint.startswith("ollama."))
+
+
+def _no_route() -> str:
+    rules = (rule for rule in current_app.url_map.iter_rules() if not rule.arguments)
+    routes = sorted((rule.rule, "POST" if "POST" in (rule.methods or ()) else "GET") for rule in rules)
+    listed = ", ".join(f"{method} {path}" for path, method in routes)
+    return f"There is no route {quote(request.path[:100], '/:')}. The routes are: {listed}."

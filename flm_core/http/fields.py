@@ -4,7 +4,7 @@ import re
 import reprlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import marshmallow
 import msgspec
@@ -16,6 +16,8 @@ from .bounded_json import parse_json
 
 Field = fields.Field[Any]
 F = TypeVar("F", bound=Field)
+Refusals = Mapping[str, tuple[Any, ...]]
+"""Fields that would change an answer elsewhere: why each cannot here, and any value that changes nothing."""
 
 
 class Schema(marshmallow.Schema):
@@ -23,13 +25,17 @@ class Schema(marshmallow.Schema):
         unknown = marshmallow.EXCLUDE
 
     error_messages = {"type": "an object"}  # noqa: RUF012
+    refused: ClassVar[Refusals] = {}
 
     @marshmallow.pre_load
     def before_load(self, data: Any, **_: Any) -> Any:
         """Null is the same as absent."""
-        return (
-            {key: value for key, value in data.items() if value is not None} if type(data) is dict else data
-        )
+        if type(data) is not dict:
+            return data
+        for field, (why, *neutral) in self.refused.items():
+            if data.get(field) and data[field] not in neutral:
+                raise ValidationError(f"nothing, since {why}", field)
+        return {key: value for key, value in data.items() if value is not None}
 
     def parse(self, data: Any) -> Any:
         """Load, or raise a `RequestError` about the first fault."""
@@ -65,6 +71,12 @@ def mapping(**options: Any) -> Field:
     return expecting("an object", _is(dict), fields.Dict, **options)
 
 
+def document(**options: Any) -> Field:
+    kinds = ["string", "object", "array", *["null"] * (not options.get("required"))]
+    expected = "a string, an object or a list"
+    return expecting(expected, _is(str, dict, list), fields.Raw, metadata={"type": kinds}, **options)
+
+
 def text(longest: int | None = None, **options: Any) -> Field:
     expected = "a string" if longest is None else f"a string of at most {longest} characters"
     return expecting(expected, _is(str), fields.String, validate=validate.Length(0, longest), **options)
@@ -80,8 +92,9 @@ def one_of(*choices: str, **options: Any) -> Field:
     return expecting(expected, _is(str), fields.String, validate=validate.OneOf(choices), **options)
 
 
-def number(low: float, high: float, *, above: bool = False, **options: Any) -> Field:
+def number(low: float, high: float | None = None, *, above: bool = False, **options: Any) -> Field:
     expected = f"a number above {low}, up to {high}" if above else f"a number from {low} to {high}"
+    expected = f"a number of at least {low}" if high is None else expected
     bounds = validate.Range(low, high, min_inclusive=not above)
     return expecting(expected, _is(int, float), fields.Float, validate=bounds, **options)
 
@@ -111,8 +124,28 @@ def list_of(inner: Field, fewest: int, most: int, **options: Any) -> Field:
     return expecting(f"a list of {count} items", fits, fields.List, inner, metadata=bounds, **options)
 
 
+def object_of(inner: Field, fewest: int, most: int, **options: Any) -> Field:
+    def fits(value: Any) -> bool:
+        return type(value) is dict and fewest <= len(value) <= most
+
+    inner.allow_none, bounds = False, {"minProperties": fewest, "maxProperties": most}
+    expected = f"an object of {fewest} to {most} members"
+    return expecting(expected, fits, _Members, values=inner, metadata=bounds, **options)
+
+
+class _Members(fields.Dict):
+    def deserialize(self, *arguments: Any, **options: Any) -> Any:
+        """marshmallow files a member's faults under "value", which is no part of its path."""
+        try:
+            return super().deserialize(*arguments, **options)
+        except ValidationError as error:
+            if not isinstance(error.messages, dict):
+                raise
+            raise ValidationError({name: each["value"] for name, each in error.messages.items()}) from None
+
+
 class Either(fields.Field[Any]):
-    """A string, or else a list, an object or a number."""
+    """A string, or else a list, an object, a number or a boolean."""
 
     def __init__(self, string: Field, other: Field, **options: Any) -> None:
         expected = f"{string.error_messages['null']} or {other.error_messages['null']}"
@@ -123,7 +156,11 @@ class Either(fields.Field[Any]):
 
     def _deserialize(self, value: Any, *_: Any, **__: Any) -> Any:
         string, other = self.options
-        kinds: dict[type, tuple[type, ...]] = {fields.List: (list,), fields.Float: (int, float)}
+        kinds: dict[type, tuple[type, ...]] = {
+            fields.List: (list,),
+            fields.Float: (int, float),
+            fields.Boolean: (bool,),
+        }
         if type(value) not in (str, *kinds.get(type(other), (dict,))):
             raise self.make_error("required")
         return (string if type(value) is str else other).deserialize(value)
@@ -139,12 +176,12 @@ def _describe(messages: Any, data: Any) -> RequestError:
     while isinstance(messages, Mapping):
         key, messages = next(iter(messages.items()))
         if key != "_schema":
-            path += f"[{key}]" if isinstance(key, int) else f".{key}"
+            path += f"[{key}]" if isinstance(key, int) else f".{key[:100]}"
             with suppress(LookupError, TypeError):  # A schema may have moved it.
                 data = data.get(key) if isinstance(data, Mapping) else data[key]
     path = path.removeprefix(".")
     # The faults of a part start with the part: `messages[0].content[1]: image_raw.shape: ...`.
-    where = re.sub(r"^(messages\[\d+\]\.content\[\d+\])\.", r"\1: ", path) or "The body"
+    where = re.sub(r"^(\w+\[\d+\]\.(?:content|output|instructions)\[\d+\])\.", r"\1: ", path) or "The body"
     return RequestError(f"{where}: expected {messages[0]}, found {_show(data)}.", path or None)
 
 

@@ -3,6 +3,7 @@
 import hmac
 import ipaddress
 import os
+import re
 import socket
 from urllib.parse import urlsplit
 
@@ -15,6 +16,11 @@ from . import exchange
 blueprint = Blueprint("guards", __name__)
 
 _LOCAL_SUFFIXES = (".localhost", ".local", ".localdomain", ".internal", ".lan", ".home", ".home.arpa")
+_LOCAL_ORIGIN = re.compile(
+    r"https?://(([\w-]+\.)*localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?|(app|tauri|vscode-webview)://[\w.:-]*",
+    re.ASCII | re.IGNORECASE,
+)
+"""Pages that the browser's own machine serves, and desktop apps. No website has such an origin."""
 OPEN_ENDPOINTS = {"info.health", "openapi.document", "playground.page", "playground.asset"}
 """These need no key: a load balancer has none, and the page is where a person types theirs."""
 
@@ -42,11 +48,11 @@ def _host_allowed(host: str, settings: Settings) -> bool:
     return True
 
 
-def _origin_listed(origin: str, settings: Settings) -> bool:
-    if settings.cors is False:
-        return False
+def _origin_admitted(origin: str, settings: Settings) -> bool:
     listed = [entry.rstrip("/") for entry in settings.cors_origins]
-    return origin.lower() in listed or "*" in listed if listed else bool(settings.cors)
+    return settings.cors and (
+        origin.lower() in listed or "*" in listed or bool(_LOCAL_ORIGIN.fullmatch(origin))
+    )
 
 
 @blueprint.before_app_request
@@ -57,7 +63,7 @@ def _check() -> None:
         raise ApiError(403, f"The Host {host[:100]!r} is not a name of this server. See --allowed-hosts.")
     origin = request.origin
     own = origin is None or origin.partition("://")[2].lower() == host.lower() != ""
-    if origin is not None and not own and not _origin_listed(origin, settings):
+    if origin is not None and not own and not _origin_admitted(origin, settings):
         raise ApiError(
             403, f"Pages of the Origin {origin[:100]!r} may not use this server. See --cors-origins."
         )
@@ -72,7 +78,7 @@ def _check() -> None:
 def _add_headers(response: Response) -> Response:
     response.headers["X-Content-Type-Options"] = "nosniff"
     response.vary.add("Origin")
-    if request.origin and _origin_listed(request.origin, exchange.current().service.settings):
+    if request.origin and _origin_admitted(request.origin, exchange.current().service.settings):
         response.access_control_allow_origin = request.origin
         response.headers["Access-Control-Expose-Headers"] = "X-Request-ID, Retry-After"
         if request.method == "OPTIONS":

@@ -12,7 +12,9 @@ from marshmallow import Schema
 from marshmallow.validate import Range
 
 from . import fields, replies
+from .exchange import fails_briefly
 from .guards import OPEN_ENDPOINTS
+from .streams import Framing
 
 blueprint = Blueprint("openapi", __name__)
 
@@ -21,7 +23,6 @@ Content = type[Schema] | dict[str, Any]
 
 BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 TEXT = {"text/plain": {"schema": {"type": "string"}}}
-_EVENTS = {"text/event-stream": {"schema": {"description": "`chat.completion.chunk` events, then `[DONE]`."}}}
 
 _operations: dict[Callable[..., Any], Callable[[], dict[str, Any]]] = {}
 
@@ -31,16 +32,15 @@ def documented(
     *,
     body: Content | None = None,
     query: type[Schema] | None = None,
-    streams: bool = False,
+    streams: Framing | None = None,
     unready: Content | None = None,
 ) -> Callable[[View], View]:
     """Put a view in the document, with its docstring as the summary."""
 
     def operation() -> dict[str, Any]:
-        responses = {
-            "200": {"description": "Success", "content": _content(reply) | (_EVENTS if streams else {})},
-            "default": {"description": "Failure", "content": _content(replies.Error)},
-        }
+        pieces = {"schema": {"description": "With `stream`: the answer in pieces."}}
+        streamed = {streams.content_type.partition(";")[0]: pieces} if streams else {}
+        responses = {"200": {"description": "Success", "content": _content(reply) | streamed}}
         if unready:
             responses["503"] = {"description": "Not ready", "content": _content(unready)}
         described: dict[str, Any] = {"responses": responses, "parameters": []}
@@ -71,6 +71,8 @@ def _what_apispec_misses(converter: Any, field: Any, ret: dict[str, Any]) -> dic
         return {
             "anyOf": [*map(converter.field2property, field.options), *[{"type": "null"}] * field.allow_none]
         }
+    if "minProperties" in field.metadata:
+        return {name: field.metadata[name] for name in ("minProperties", "maxProperties")}
     if any(isinstance(bounds, Range) and not bounds.min_inclusive for bounds in field.validators):
         return {"exclusiveMinimum": ret.pop("minimum")}
     return {}
@@ -89,6 +91,8 @@ def document() -> Response:
             continue
         operation = _operations[view]()
         operation["summary"] = view.__doc__
+        error = replies.OllamaError if fails_briefly(rule.endpoint) else replies.Error
+        operation["responses"]["default"] = {"description": "Failure", "content": _content(error)}
         for parameter in operation["parameters"]:
             parameter["schema"].allow_none = False
             parameter["schema"] = plugin.converter.field2property(parameter["schema"])

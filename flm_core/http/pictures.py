@@ -47,7 +47,7 @@ class Shaped(Schema):
             raise ValidationError("[frames, height, width, 3]", "shape")
 
 
-_DETAILS = "auto", "low", "high", "original"
+DETAILS = "auto", "low", "high", "original"
 _KEY_FRAME = "The frame that the first frames are compared with,"
 
 
@@ -102,7 +102,7 @@ class ImageUrl(Schema):
     url = fields.text(
         required=True, metadata={"description": "A data URL, bare base64, or a URL on --allow-url-hosts."}
     )
-    detail = fields.one_of(*_DETAILS, load_default="auto")
+    detail = fields.one_of(*DETAILS, load_default="auto")
 
 
 class VideoUrl(Timed):
@@ -117,7 +117,7 @@ class VideoUrl(Timed):
     max_frames = fields.integer(1)
     start = fields.number(0, MAX_VIDEO_SECONDS)
     end = fields.number(0, MAX_VIDEO_SECONDS)
-    detail = fields.one_of(*_DETAILS, load_default="auto")
+    detail = fields.one_of(*DETAILS, load_default="auto")
     key_frame = fields.Either(
         fields.text(),
         fields.number(0, MAX_VIDEO_SECONDS),
@@ -164,7 +164,7 @@ def decode_parts(
 
 def _open(part: Mapping[str, Any], budget: media.Budget, service: Service) -> Callable[[], Decoded]:
     kind = part["type"]
-    given = {"url": part[kind]} if isinstance(part[kind], str) else part[kind]
+    given = part[kind]
     high, timing = given.get("detail") in ("high", "original"), _record(media.Timing, given)
     if kind == "image_url":
         slices = 1 if given.get("detail") == "low" else MAX_SLICES

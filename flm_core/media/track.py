@@ -35,8 +35,8 @@ _FRAMING_BYTES = 128
 """More than a container puts between two packets."""
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 """FFmpeg's own decoders ignore WebM's transparency."""
+_RTSP_OPTIONS = {"rtsp_flags": "prefer_tcp"}  # UDP loses packets whenever the model keeps the CPU busy.
 _LIVE_OPTIONS = {
-    "rtsp_flags": "prefer_tcp",  # UDP loses packets whenever the model keeps the CPU busy.
     "analyzeduration": str(_TICKS),  # Frames that arrive while FFmpeg studies the stream are late.
     "fpsprobesize": "0",
 }
@@ -218,7 +218,8 @@ def _open(source: Source, live: bool) -> av.container.InputContainer:
     options = {"max_pixels": str(MAX_PICTURE_PIXELS)}  # Probing decodes a few frames.
     try:
         if isinstance(source, str):
-            more = _LIVE_OPTIONS if live else {}
+            own = _RTSP_OPTIONS if source.lower().startswith("rtsp") else {}  # PyAV warns of unused ones.
+            more = _LIVE_OPTIONS | own if live else {}
             return av.open(
                 source,
                 "r",

@@ -3,16 +3,16 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import astuple, dataclass, replace
 from queue import Empty, SimpleQueue
 
-from flm_plugins.base import Batchable, Event, Finish, Model, Plan, Progress, Request, Token, ToolCall
+from flm_plugins.base import Batchable, Event, Finish, Model, Plan, Progress, Request, Scores, Token, ToolCall
 
 from ..errors import HUNG_UP, ApiError
 from .policy import Task
 from .stops import StopFilter
-from .stream import CallEvent, Delta, PromptProgress, Usage
+from .stream import CallEvent, Delta, PromptProgress, Scored, Usage
 
 log = logging.getLogger(__name__)
 
@@ -31,15 +31,10 @@ class Call:
 
     def plans(self) -> list[Plan]:
         """One for each choice, or `RequestError`."""
-        sampling, plans = self.request.sampling, []
-        try:
-            for index in range(self.n):
-                seeded = sampling if sampling.seed is None else replace(sampling, seed=sampling.seed + index)
-                plans.append(self.model.plan(replace(self.request, sampling=seeded)))
-        except BaseException:
-            close(*plans)
-            raise
-        return plans
+        sampling = self.request.sampling
+        seeds = (None if sampling.seed is None else sampling.seed + index for index in range(self.n))
+        requests = (replace(self.request, sampling=replace(sampling, seed=seed)) for seed in seeds)
+        return all_or_none(map(self.model.plan, requests))
 
 
 class Withdrawn(ApiError):
@@ -83,9 +78,12 @@ class Job:
         caller: Caller,
         max_tokens: int = 0,
         stops: Sequence[str] = (),
+        *,
+        one_prompt: bool = True,
     ) -> None:
         self.model, self.caller = model, caller
-        self.usage = Usage(Progress(plans[0].prompt_tokens, cached=0, processed=0))
+        self._prompts = [Progress(plan.prompt_tokens, 0, 0) for plan in plans[: 1 if one_prompt else None]]
+        self.usage = Usage(Progress(sum(prompt.total for prompt in self._prompts), 0, 0))
         self.unfinished = [
             Generation(self, index, plan, max_tokens, stops) for index, plan in enumerate(plans)
         ]
@@ -94,6 +92,12 @@ class Job:
         self.finished = threading.Event()
         self._events: SimpleQueue[CallEvent] = SimpleQueue()
         self.emit = self._events.put
+
+    def report(self, choice: int, progress: Progress) -> None:
+        if choice < len(self._prompts):
+            usage, self._prompts[choice] = self.usage, progress
+            usage.prompt = Progress(*map(sum, zip(*map(astuple, self._prompts), strict=True)))
+            self.emit(PromptProgress(usage.prompt, usage.last_step - usage.began))
 
     def finish(self) -> None:
         self.emit(self.usage)
@@ -168,7 +172,6 @@ class Generation(Task):
             close(self.plan)
 
     def _accept(self, event: Event) -> None:
-        usage = self.job.usage
         match Token(event) if isinstance(event, str) else event:
             case Token() if not self._tokens_left:
                 self.finish("length")
@@ -176,9 +179,9 @@ class Generation(Task):
                 self._accept_token(token)
             case Progress() as progress:
                 self.unread = progress.total - progress.processed
-                if self.index == 0:
-                    usage.prompt = progress
-                    self.job.emit(PromptProgress(progress, usage.last_step - usage.began))
+                self.job.report(self.index, progress)
+            case Scores() as scores:
+                self.job.emit(Scored(self.index, scores))
             case ToolCall() as call:
                 self._called = True
                 self.job.emit(Delta(self.index, tool_call=call))
@@ -197,6 +200,17 @@ class Generation(Task):
         self.job.emit(Delta(self.index, content, reasoning, token.logprob))
         if self._stops.stopped:
             self.finish("stop")
+
+
+def all_or_none(planning: Iterable[Plan]) -> list[Plan]:
+    """If making one raises, those before it are closed."""
+    plans: list[Plan] = []
+    try:
+        plans += planning
+    except BaseException:
+        close(*plans)
+        raise
+    return plans
 
 
 def close(*plans: Plan) -> None:

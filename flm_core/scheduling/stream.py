@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from flm_plugins.base import Logprob, Progress, ToolCall
+from flm_plugins.base import Logprob, Progress, Scores, ToolCall
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,12 +25,18 @@ class Delta:
     finish_reason: str | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Scored:
+    choice: int
+    scores: Scores
+
+
 @dataclass(slots=True)
 class Usage:
     """The last event of a call that has not failed."""
 
     prompt: Progress
-    """Counted once, however many choices there are."""
+    """A prompt that choices share is counted once."""
     completion_tokens: int = 0
     reasoning_tokens: int = 0
     load_seconds: float = 0.0
@@ -49,4 +55,4 @@ class Usage:
         return self.last_token - self.first_token
 
 
-CallEvent = PromptProgress | Delta | Usage
+CallEvent = PromptProgress | Delta | Scored | Usage

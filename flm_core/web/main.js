@@ -20,7 +20,7 @@ function request() {
     model: id,
     temperature: Number(temperature.value),
     max_tokens: Number(tokens.value),
-    messages: conversation.messages(clip.parts(capabilities.raw_frames), box.value.trim()),
+    messages: conversation.messages(clip.parts(capabilities.includes("raw_frames")), box.value.trim()),
   };
 }
 
@@ -31,7 +31,7 @@ function refresh() {
   byId("stop").hidden = !conversation.busy;
   byId("ask").hidden = conversation.busy;
   for (const id of ["ask", "as-python", "as-curl"]) byId(id).disabled = !ready;
-  byId("clip-format").textContent = model?.capabilities.raw_frames ? "Sent as raw RGB" : "Sent as PNG";
+  byId("clip-format").textContent = model?.capabilities.includes("raw_frames") ? "Sent as raw RGB" : "Sent as PNG";
   byId("clip-format").hidden = !model || !clip.frames.length;
   if (ready && !conversation.busy) showCost(request, model.max_model_len);
   else hideCost();

@@ -6,7 +6,7 @@ from importlib.metadata import version
 import pytest
 
 from flm_core.cli import COMMANDS
-from tests.support import TOY
+from tests.support import TOY, Server
 
 from .command import flm
 
@@ -76,3 +76,19 @@ def test_devices_are_listed_once():
     rows = json.loads(flm("devices", "--json").stdout)["devices"]
     assert [row["present"] for row in rows if row["provider"].lower().startswith("cpu")] == [True]
     assert "npu" in flm("devices").stdout
+
+
+def test_fastflowlms_commands_work():
+    assert flm("-v").stdout == flm("version").stdout and flm("help").stdout == flm("--help").stdout
+    assert json.loads(flm("list", "-j").stdout)["models"]
+    validated = json.loads(flm("validate", "--json").stdout)
+    assert validated["ready"] and [device["kind"] for device in validated["devices"]][:1] == ["cpu"]
+    assert flm("pull", TOY, "--quiet", "--force").stderr == ""
+
+
+def test_fastflowlms_launch_line_serves_and_names_each_idle_flag_once():
+    idle = {"--pmode": "turbo", "--socket": 10, "--prefill-chunk-len": 8192, "-r": 2, "--preemption": 0}
+    line = [*(word for pair in idle.items() for word in pair), "--quiet", "--ctx-len", -1, "--cors", 1]
+    with Server("scripted", *line, plugins=["scripted"]) as server:
+        assert server.get("/health").json()["limits"]["ctx_len"] == 32768
+        assert server.log.count("Ignoring FastFlowLM's --") == len(idle) + 1

@@ -35,6 +35,7 @@ def test_sampling_fields_reach_the_model_and_do_not_stick(server):
         "repeat_last_n": 8,
         "logit_bias": {"7": -100},
         "ignore_eos": True,
+        "min_tokens": 2,
     }
     seen = request_seen(server.chat("hi", max_tokens=9, max_completion_tokens=7.0, **sampling))
     assert (seen["sampling"], seen["max_tokens"]) == (sampling | {"unset": []}, 7)
@@ -122,7 +123,7 @@ def test_features_reach_the_model(server, fields, name, value):
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"temperature": 3}, "temperature: expected a number from 0 to 2, found 3."),
+        ({"temperature": -1}, "temperature: expected a number of at least 0, found -1."),
         ({"temperature": "0.5"}, "found '0.5'"),
         ({"top_p": True}, "found true"),
         ({"max_tokens": -1}, "max_tokens: expected an integer"),
@@ -212,7 +213,12 @@ def test_each_of_n_choices_has_its_own_seed_and_the_prompt_counts_once(server):
 def test_usage(server):
     usage = server.chat(script(say=["a", "b", "c"], tokens=50, pause=0.01)).json()["usage"]
     assert (usage["prompt_tokens"], usage["completion_tokens"], usage["total_tokens"]) == (50, 3, 53)
-    assert usage["prompt_tokens_details"] == {"cached_tokens": 2, "views_encoded": 0, "views_cached": 0}
+    assert usage["prompt_tokens_details"] == {
+        "cached_tokens": 2,
+        "views_encoded": 0,
+        "views_cached": 0,
+        "encoded_share": 0,
+    }
     assert usage["prefill_duration_ttft"] >= 0.03
     assert usage["prefill_speed_tps"] == pytest.approx(48 / usage["prefill_duration_ttft"])
     assert usage["decoding_speed_tps"] == pytest.approx(2 / usage["decoding_duration"])

@@ -64,7 +64,7 @@ def test_openai_parses_into_a_pydantic_model(client):
 
 def test_openai_raises_its_own_errors(client):
     with pytest.raises(openai.BadRequestError) as raised:
-        client.chat.completions.create(**asking("hi", temperature=9))
+        client.chat.completions.create(**asking("hi", temperature=-1))
     assert (raised.value.param, raised.value.type) == ("temperature", "invalid_request_error")
     assert raised.value.request_id
     with pytest.raises(openai.NotFoundError):

@@ -40,7 +40,18 @@ def test_public_names_are_refused(scripted_server, host):
     assert "--allowed-hosts" in error_of(scripted_server.get("/health", headers=headers), 403)
 
 
-@pytest.mark.parametrize("origin", ["https://evil.example", "null", "http://127.0.0.1:1", "http://localhost"])
+@pytest.mark.parametrize(
+    "origin",
+    [
+        "https://evil.example",
+        "null",
+        "http://localhost.evil.example",
+        "http://127.0.0.1.evil.example",
+        "http://localhost:80@evil.example",
+        "http://evillocalhost",
+        "http://192.168.1.9",
+    ],
+)
 def test_foreign_origins_are_refused(scripted_server, origin):
     response = scripted_server.chat("hi", headers={"Origin": origin})
     assert "--cors-origins" in error_of(response, 403)
@@ -64,13 +75,22 @@ def test_listed_hosts_and_origins(guarded):
     assert guarded.chat("hi", headers={"Origin": "https://app.example.evil.example"} | KEY).status_code == 403
 
 
-def test_cors_1_admits_any_origin():
-    with Server("scripted", "--cors", 1, plugins=["scripted"]) as server:
-        response = server.chat("hi", headers={"Origin": "https://any.example"})
-        assert (response.status_code, response.headers["Access-Control-Allow-Origin"]) == (
-            200,
-            "https://any.example",
-        )
+@pytest.mark.parametrize(
+    "origin", ["http://localhost:3000", "https://127.0.0.1", "http://[::1]:1", "app://.", "tauri://localhost"]
+)
+def test_local_pages_and_desktop_apps_are_served(scripted_server, origin):
+    response = scripted_server.chat("hi", headers={"Origin": origin})
+    assert (response.status_code, response.headers["Access-Control-Allow-Origin"]) == (200, origin)
+
+
+@pytest.mark.parametrize(
+    ("flags", "statuses"),
+    [(("--cors", 1), [200, 403]), (("--cors", 0), [403, 403]), (("--cors-origins", "*"), [200, 200])],
+)
+def test_only_a_star_admits_every_website(flags, statuses):
+    with Server("scripted", *flags, plugins=["scripted"]) as server:
+        origins = "http://localhost:3000", "https://any.example"
+        assert [server.chat("hi", headers={"Origin": origin}).status_code for origin in origins] == statuses
 
 
 @pytest.mark.parametrize("header", [None, "Bearer", "Bearer sesame", "Basic sésame".encode(), b"Bearer \xff"])

@@ -25,7 +25,7 @@ def test_models_lists_what_is_installed_with_the_served_one_first(server):
     rows = server.get("/v1/models").json()["data"]
     assert (rows[0]["id"], rows[0]["max_model_len"]) == ("scripted:all", 32768)
     assert rows[0] == server.get("/v1/models/any/scripted").json()
-    raw_frames = {row["id"]: row["capabilities"]["raw_frames"] for row in rows}
+    raw_frames = {row["id"]: "raw_frames" in row["capabilities"] for row in rows}
     assert (raw_frames["scripted:all"], raw_frames["seeing:1"], "absent:1" in raw_frames) == (
         True,
         False,
@@ -41,7 +41,8 @@ def test_version(server, path):
 
 
 def test_routing_errors_have_the_one_shape(server):
-    assert error_of(server.get("/nowhere"), 404)
+    unknown = error_of(server.post("/chat/completions"), 404)
+    assert "no route /chat/completions" in unknown and "POST /v1/responses, " in unknown
     assert error_of(server.get("/web/..%2fsettings.py"), 404)
     wrong_method = server.get("/v1/chat/completions")
     assert error_of(wrong_method, 405)
@@ -59,7 +60,7 @@ def test_the_page_may_load_nothing_from_elsewhere(server):
 def test_a_fresh_server_reports_its_placement_counts_its_work_and_then_sleeps():
     with Server("scripted", "--device", "npu", plugins=["scripted"]) as server:
         status = server.get("/api/npu/status").json()
-        assert (status["npu_available"], status["active_requests"]) == (True, 0)
+        assert (status["on_npu"], status["active_requests"]) == (True, 0)
         assert "tower on npu" in status["message"]
         assert server.get("/health").json()["models"]["scripted:all"]["placement"]["tower"]["kind"] == "npu"
 
@@ -86,8 +87,22 @@ def test_a_fresh_server_reports_its_placement_counts_its_work_and_then_sleeps():
         assert sum(server.worker.cpu_times()[:2]) - before <= 0.02
 
 
-def test_no_npu_is_claimed_on_a_cpu(server):
-    assert server.get("/api/npu/status").json()["npu_available"] is False
+def test_npu_available_means_idle_and_claims_no_npu(server):
+    wait_until(lambda: server.get("/api/npu/status").json()["npu_available"])
+    with server.begin_chat(script(say=["a"], repeat=1000, pause=0.02)):
+        wait_until(lambda: not server.get("/api/npu/status").json()["npu_available"])
+    assert server.get("/api/npu/status").json()["on_npu"] is False
+
+
+def test_a_model_is_described_as_fastflowlm_and_llama_cpp_do(server):
+    seeing, plain = (server.get(f"/v1/models/{name}").json() for name in ("seeing:1", "plain:1"))
+    assert (seeing["capabilities"], plain["capabilities"]) == (["completion", "vision"], ["completion"])
+    assert "image" in seeing["architecture"]["input_modalities"] and seeing["context_length"] == 32768
+    assert plain["architecture"]["input_modalities"] == ["text"]
+    served, named = server.get("/props").json(), server.get("/props?model=plain:1").json()
+    assert served["default_generation_settings"]["n_ctx"] == 32768
+    assert served["modalities"]["vision"] and served["chat_template_caps"]["supports_tools"]
+    assert not named["modalities"]["vision"] and not named["chat_template_caps"]["supports_tools"]
 
 
 @pytest.mark.parametrize("stream", [False, True])

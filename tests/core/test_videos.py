@@ -3,6 +3,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -34,6 +35,7 @@ def seen(server, part, **fields):
         {
             "part": "messages[0].content[0]",
             "times": [t for t, _ in timed],
+            "key_frames": ANY,
             "duration": pytest.approx(found["duration"]),
             "warnings": [],
         }

@@ -37,7 +37,7 @@ def test_the_whole_tower_runs_on_qualcomms_backend_and_is_compiled_once(tmp_path
     assert tower["provider"] == "QNNExecutionProvider" and tower["nodes"] > 50 and tower["cpu_nodes"] == 0
     assert decoder["kind"] == "cpu" and first["precision"]["mean_kl"] <= first["precision"]["bound"]
     assert npu["placement"] == {TOY: first["placement"]}
-    assert "tower on emulated npu" in npu["message"] and not npu["npu_available"]
+    assert "tower on emulated npu" in npu["message"] and not npu["on_npu"]
 
     with Server(TOY, "--device", "QNNExecutionProvider", env=env) as server:
         names_colours(server, "yellow")

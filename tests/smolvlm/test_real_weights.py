@@ -1,23 +1,32 @@
 """SmolVLM's published weights on photographs, through gunicorn and the `openai` client."""
 
+import asyncio
 import json
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
+import agents
 import jsonschema
 import numpy as np
+import ollama
 import openai
+import pydantic
+import pydantic_ai
 import pytest
 from PIL import Image
 
+from flm_core.decisions import Decision, Option
 from flm_core.settings import Settings
 from flm_plugins.base.runtime.tuning.choice import BOUND
 from flm_plugins.base.runtime.tuning.probes import Probes
 from flm_plugins.base.runtime.tuning.scenes import built_in_requests
 from flm_plugins.base.testing import ModelContract
 from flm_plugins.smolvlm import SmolVlm
+from tests.media.samples import b64, saved
 from tests.smolvlm import served
-from tests.support import image_part, raw_part, text_part
+from tests.support import content_of, image_part, raw_part, text_part
+from tests.support.agents import pointed_at
 from tests.text.schemas import REVIEW
 from tools.photographs import photograph
 
@@ -80,6 +89,42 @@ class TestFp32:
 
         served.assert_same_answer(reply, processor, output, prompt_tokens, atol=0.005)
 
+    def test_a_choice_has_the_probabilities_that_transformers_gives(self, server, oracle):
+        import torch
+
+        processor, model = oracle
+        options, pixels = ["tabby cat", "guinea pig", "tabby"], photograph("chelsea.png")
+        asked = Decision("choice", list(map(Option, options)), "").question("Which animal is it?").text
+        turn = {"role": "user", "content": [{"type": "image"}, text_part(asked)]}
+        prompt = processor.apply_chat_template([turn], add_generation_prompt=True)
+        inputs = processor(
+            text=prompt, images=[Image.fromarray(pixels)], do_image_splitting=False, return_tensors="pt"
+        )
+
+        @torch.inference_mode()
+        def chance(answer):
+            ids = processor.tokenizer(f" {answer}", add_special_tokens=False, return_tensors="pt").input_ids
+            whole = torch.cat([inputs.input_ids, ids], 1)
+            logits = model(whole, image_hidden_states=seen).logits[0, -ids.shape[1] - 1 : -1]
+            return float(logits.softmax(-1).gather(1, ids.T).double().prod())
+
+        with torch.inference_mode():
+            seen = model(**inputs).image_hidden_states
+        expected = np.array([chance(option) + chance(option.capitalize()) for option in options])
+        expected[2] -= expected[0]
+        question = {
+            "type": "choice",
+            "instructions": "Which animal is it?",
+            "choices": [{"value": o} for o in options],
+        }
+        body = {
+            "input": [{"role": "user", "content": [image_part(pixels, detail="low")]}],
+            "questions": [question],
+        }
+        (answer,) = server.post("/v1/decisions", json=body).json()["answers"]
+        found = [row["probability"] for row in answer["probabilities"]]
+        np.testing.assert_allclose(found, expected / expected.sum(), rtol=0.02)
+
 
 class TestDefaultPrecision:
     @pytest.fixture(scope="class")
@@ -96,6 +141,73 @@ class TestDefaultPrecision:
     def test_it_says_cat_of_a_cat(self, server):
         content = [image_part(photograph("chelsea.png")), text_part("What animal is this?")]
         assert "cat" in ask(server, content, temperature=0, max_tokens=16).choices[0].message.content.lower()
+
+    def test_every_client_says_true_things_of_a_cat(self, server):
+        jpeg, url = saved(photograph("chelsea.png"), "JPEG"), f"{server.url}/v1"
+        picture = {"type": "input_image", "image_url": f"data:image/jpeg;base64,{b64(jpeg)}", "detail": "low"}
+        question = "What animal is this?"
+        shown = [{"role": "user", "content": [picture, {"type": "input_text", "text": question}]}]
+
+        class Sighting(pydantic.BaseModel):
+            animal: Literal["dog", "cat", "horse"]
+
+        with openai.OpenAI(base_url=url, api_key="none") as client:
+            with client.responses.stream(model=NAME, input=shown, temperature=0) as stream:
+                assert "cat" in stream.get_final_response().output_text.lower()
+            parsed = client.responses.parse(model=NAME, input=shown, text_format=Sighting, temperature=0)
+            assert parsed.output_parsed.animal == "cat"
+            predicates = [{"type": "predicate", "instructions": f"Is there a {it}?"} for it in ("cat", "car")]
+            cat, car = client.decisions.create(
+                model=NAME, input=[{"role": "user", "content": [picture]}], questions=predicates
+            ).answers
+            assert cat.probability > 0.7 and car.probability < 0.3
+
+        with ollama.Client(server.url) as client:
+            assert (
+                "cat"
+                in client.generate(NAME, question, images=[jpeg], options={"temperature": 0}).response.lower()
+            )
+            kind = {
+                "type": "choice",
+                "instructions": question,
+                "criteria": dict.fromkeys(["dog", "cat", "horse"]),
+            }
+            assert client.systemone(NAME, "", {"kind": kind}, images=[jpeg]).answers["kind"].choice == "cat"
+
+        with pointed_at(server):
+            prompt = [pydantic_ai.BinaryContent(jpeg, media_type="image/jpeg"), question]
+            agent = pydantic_ai.Agent(f"openai:{NAME}", output_type=Sighting)
+            assert asyncio.run(agent.run(prompt)).output.animal == "cat"
+
+            logged = []
+
+            @agents.function_tool
+            def log_sighting(animal: Literal["dog", "cat", "horse"]) -> str:
+                logged.append(animal)
+                return f"Logged. {question}"
+
+            forced = agents.ModelSettings(tool_choice="required", temperature=0)
+            agent = agents.Agent("watcher", model=NAME, tools=[log_sighting], model_settings=forced)
+            assert "cat" in asyncio.run(agents.Runner.run(agent, shown)).final_output.lower() and logged == [
+                "cat"
+            ]
+
+    def test_it_continues_an_answer(self, server):
+        messages = [
+            {"role": "user", "content": [image_part(photograph("chelsea.png")), text_part("What is it?")]}
+        ]
+        said = [
+            content_of(
+                server.chat(
+                    messages=[*messages, {"role": "assistant", "content": begun}],
+                    continue_final_message=True,
+                    temperature=0,
+                    max_tokens=3,
+                )
+            )
+            for begun in ("The animal is a", "The animal is a ")
+        ]
+        assert said[0] == f" {said[1]}" and "cat" in said[1]
 
     def test_a_small_picture_is_enlarged_only_for_high_detail(self, server):
         parts = [image_part(photograph("chelsea.png")[:100], detail=detail) for detail in ("auto", "high")]

@@ -1,1 +1,1 @@
-"""Each protocol parses a body into a `Call`, and renders the events that come back."""
+"""Each protocol parses a body into a `Draft`, which `asking` submits, and renders what comes back."""

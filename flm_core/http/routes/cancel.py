@@ -2,10 +2,8 @@
 
 from flask import Blueprint, Response, jsonify
 
-from flm_core.settings import MIB
-
 from .. import exchange, fields, replies
-from ..body import read_json
+from ..body import read_small_json
 from ..openapi import documented
 
 blueprint = Blueprint("cancel", __name__)
@@ -19,7 +17,7 @@ class CancelRequest(fields.Schema):
 @documented(replies.Cancelled, body=CancelRequest)
 def cancel() -> Response:
     """Stop the one request that has this `request_id` or `X-Request-ID`."""
-    name = CancelRequest().parse(read_json(hold=lambda size: None, limit=MIB))["request_id"]
+    name = CancelRequest().parse(read_small_json())["request_id"]
     count = exchange.current().service.scheduler.cancel_named(name)
     messages = {0: "No such request is waiting or running.", 1: "Cancelled."}
     shared = f"{count} requests have that name, so none was cancelled. Give each a name of its own."

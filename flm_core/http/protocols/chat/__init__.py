@@ -1,1 +1,1 @@
-"""OpenAI's chat completions, with FastFlowLM's additions."""
+"""OpenAI's chat completions and plain completions, with FastFlowLM's additions."""

@@ -1,64 +1,50 @@
-"""The chat routes."""
+"""The routes for completions."""
 
-from flask import Blueprint, Response, jsonify, request
+from flask import Blueprint, Response, jsonify
 
 from flm_core.http import exchange, replies
-from flm_core.http.body import read_json
 from flm_core.http.openapi import documented
-from flm_core.http.sse import Json, event_stream
-from flm_core.scheduling.admission import Hold
-from flm_core.scheduling.job import Call, Caller, Withdrawn, cancelled_events
+from flm_core.http.streams import DATA_EVENTS, Json, stream
 
-from .parse import to_call
-from .render import Completion
-from .schemas import CHAT_JSON, ChatRequest
+from .. import asking
+from .parse import chat_draft, text_draft
+from .render import Completion, TextCompletion
+from .schemas import CHAT_JSON, ChatRequest, TextRequest
 
 blueprint = Blueprint("chat", __name__)
 
-_schema = ChatRequest()
+_chat, _text = ChatRequest(), TextRequest()
 
 
 @blueprint.post("/v1/chat/completions")
-@documented(replies.Completion, body=ChatRequest, streams=True)
+@documented(replies.Completion, body=ChatRequest, streams=DATA_EVENTS)
 def completions() -> Response:
     """Answer a conversation, whole or as a stream."""
-    this = exchange.current()
-    body, hold = _read_body(this)
-    caller = this.caller(body.get("request_id"))
-    try:
-        call, videos = _parse(this, body, caller, hold)
-    except Withdrawn:
-        model, videos = this.service.registry.find(body.get("model")), []
-        events = cancelled_events(body["n"])
-    else:
-        model, events = call.model, this.ask(call, caller, live=body["stream"])
-    completion = Completion(model.name, body["n"], videos, logprobs=body["logprobs"])
-    if not body["stream"]:
-        return jsonify(completion.whole(events))
-    usage_apart = body["stream_options"].get("include_usage", False)
-    return event_stream(
-        completion.chunks(events, progress=body["return_progress"], usage_apart=usage_apart), this
-    )
+    body = asking.read(_chat, CHAT_JSON)
+    answering = asking.ask(chat_draft(body), live=body["stream"])
+    return _reply(Completion(answering, body["n"], logprobs=body["logprobs"]), body)
 
 
 @blueprint.post("/v1/chat/completions/input_tokens")
 @documented(replies.InputTokens, body=ChatRequest)
 def input_tokens() -> Response:
     """Count a request's prompt tokens without running it."""
-    this = exchange.current()
-    body, hold = _read_body(this)
-    call, _ = _parse(this, body, this.caller(), hold)
-    return jsonify(object="response.input_tokens", input_tokens=this.service.count_tokens(call))
+    count = asking.count_tokens(chat_draft(asking.read(_chat, CHAT_JSON)))
+    return jsonify(object="response.input_tokens", input_tokens=count)
 
 
-def _read_body(this: exchange.Exchange) -> tuple[Json, Hold]:
-    hold = this.admit()
-    return _schema.parse(read_json(hold, shape=CHAT_JSON)), hold
+@blueprint.post("/v1/completions")
+@documented(replies.TextCompletion, body=TextRequest, streams=DATA_EVENTS)
+def text_completions() -> Response:
+    """Answer a prompt, which is taken as a user's message."""
+    body = asking.read(_text)
+    answering = asking.ask(text_draft(body), live=body["stream"])
+    return _reply(TextCompletion(answering, body["n"], logprobs="logprobs" in body), body)
 
 
-def _parse(this: exchange.Exchange, body: Json, caller: Caller, hold: Hold) -> tuple[Call, list[Json]]:
-    """It takes the messages out of the body, which frees their base64."""
-    call, videos = to_call(body, this.service, caller, hold, request.content_length or 0)
-    del body["messages"]
-    hold(sum(picture.pixels.nbytes for picture in call.request.pictures))
-    return call, videos
+def _reply(completion: Completion, body: Json) -> Response:
+    if not body["stream"]:
+        return jsonify(completion.whole())
+    usage_apart = body["stream_options"].get("include_usage", False)
+    chunks = completion.chunks(progress=body.get("return_progress", False), usage_apart=usage_apart)
+    return stream(chunks, exchange.current())

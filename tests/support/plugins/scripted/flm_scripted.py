@@ -29,6 +29,7 @@ from flm_plugins.base import (
     Plan,
     Progress,
     RequestError,
+    Scores,
     Token,
     ToolCall,
     hookimpl,
@@ -84,7 +85,14 @@ class Counted:
 class Scripted(Model):
     name = "scripted:all"
     capabilities = Capabilities(
-        vision=True, raw_frames=True, logprobs=True, thinking=True, tools=True, structured_output=True
+        vision=True,
+        raw_frames=True,
+        logprobs=True,
+        thinking=True,
+        tools=True,
+        structured_output=True,
+        continuation=True,
+        scoring=True,
     )
 
     def __init__(self, options):
@@ -128,6 +136,18 @@ class Scripted(Model):
             prepare=partial(await_file, script["awaits"], steps) if "awaits" in script else None,
         )
 
+    def score(self, messages, questions):
+        """An answer is less likely by a factor of e for each character. `status()` shows what was asked."""
+
+        def steps():
+            self.jobs["scored"] = json.loads(json.dumps([messages, questions], default=describe))
+            yield Progress(20, 2, 20)
+            for index, question in reversed(list(enumerate(questions))):
+                time.sleep(0.02 * ("slow" in question.text))
+                yield Scores(index, tuple(-float(len(answer)) for answer in question.answers))
+
+        return Plan(steps(), 20, state_bytes=0)
+
     def generate(self, request):
         script = script_of(request)
         record = {"steps": 0, "began": time.monotonic(), "ended": None}
@@ -168,6 +188,11 @@ class Scripted(Model):
 class Seeing(Scripted):
     name = "seeing:1"
     capabilities = Capabilities(vision=True)
+
+
+class Formal(Scripted):
+    name = "formal:1"
+    capabilities = Capabilities(structured_output=True)
 
 
 class Watching(Scripted):
@@ -219,4 +244,4 @@ class Damaged(Plain):
 
 @hookimpl
 def flm_models():
-    return [Scripted, Seeing, Watching, Plain, Absent, Unloadable, Damaged]
+    return [Scripted, Seeing, Formal, Watching, Plain, Absent, Unloadable, Damaged]
