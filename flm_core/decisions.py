@@ -2,6 +2,7 @@
 
 import math
 import re
+import string
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +16,11 @@ MAX_QUESTIONS = 400
 MAX_OPTIONS = 255
 MAX_LABEL = 1024
 """Characters in an option."""
+MAX_WITH_PICTURES = 16
+"""Questions that show pictures of their own. Each has the input planned and read again."""
 
+_LONGEST_NAME = 3
+"""In words."""
 _ASKS = re.compile(r"(is|are|was|were|do|does|did|has|have|can|could|will|would|should)\s", re.IGNORECASE)
 
 
@@ -31,7 +36,8 @@ class Option:
 
     @property
     def spellings(self) -> list[str]:
-        return sorted({self.word, self.word[:1].upper() + self.word[1:]})
+        as_a_name = string.capwords(self.word) if self.word.count(" ") < _LONGEST_NAME else self.word
+        return sorted({self.word, self.word[:1].upper() + self.word[1:], as_a_name})
 
 
 YES_OR_NO = Option("yes"), Option("no")
@@ -45,29 +51,32 @@ class Decision:
     origin: str
 
     def __post_init__(self) -> None:
-        words = [option.word for option in self.options]
-        if "" in words or len(set(words)) < len(words):
-            raise RequestError(
-                f"{self.origin}: expected options that are not blank, and differ by more than letter case.",
-                self.origin,
-            )
+        seen: set[str] = set()
+        for option in self.options:
+            if not option.word or option.word in seen:
+                found = f"two that read {option.word[:100]!r}" if option.word else "a blank one"
+                expected = "options that differ by more than letter case and spaces"
+                raise RequestError(f"{self.origin}: expected {expected}, found {found}.", self.origin)
+            seen.add(option.word)
 
     def question(self, instructions: str) -> Question:
-        if self.kind == "predicate" and not instructions and not any(o.description for o in self.options):
-            raise RequestError(f"{self.origin}: expected instructions that end in text.", self.origin)
-        # A choice's options are sorted, since a model favours some places in a list.
-        shown = (
-            sorted(self.options, key=lambda option: option.word) if self.kind == "choice" else self.options
-        )
+        # Options are sorted, since a model favours some places in a list.
+        shown = self.options if self.kind == "score" else sorted(self.options, key=lambda option: option.word)
+        yes_or_no = {option.word for option in shown} == {"yes", "no"}
+        if yes_or_no and not instructions and not any(option.description for option in shown):
+            raise RequestError(
+                f"{self.origin}: expected instructions, with text after any picture.", self.origin
+            )
         lines = [f"{option.word}: {option.description.strip()}" for option in shown if option.description]
         # Of the wordings tried on both SmolVLMs, these were right most surely: see benchmarks/accuracy.py.
-        if self.kind != "predicate":
+        if not yes_or_no:
             named = f"Possible answers: {', '.join(option.word for option in shown)}."
             lines += [named, instructions, "Answer with a single word or phrase."]
         elif asked := _as_question(instructions):
             lines += [asked, "Answer with a single word, yes or no."]
         else:
-            lines += [f"Is this true? {instructions} Answer yes or no."]
+            stop = "." * instructions[-1:].isalnum()
+            lines += [f"Is this true? {instructions}{stop} Answer yes or no."]
         answers = tuple(spelling for option in self.options for spelling in option.spellings)
         return Question("\n".join(filter(None, lines)), answers)
 
@@ -110,6 +119,10 @@ class Ballot:
         members: dict[int | None, list[int]] = {}
         for index, own in enumerate(instructions):
             members.setdefault(index if own.pictures else None, []).append(index)
+        if len(members.keys() - {None}) > MAX_WITH_PICTURES:
+            raise RequestError(
+                f"questions: at most {MAX_WITH_PICTURES} may show pictures of their own.", "questions"
+            )
         self._members = list(members.values())
         self.groups: list[tuple[list[Message], list[Question]]] = []
         for indices in self._members:

@@ -7,6 +7,7 @@ from typing import Any
 
 from flm_plugins.base import Message, Request, Tool, ToolCall
 
+from .json_schemas import closed
 from .scheduling.stream import CallEvent, Delta
 
 
@@ -22,9 +23,8 @@ def as_structured(request: Request) -> Request:
     messages, schema = in_words(request.messages), request.json_schema
     if tools := forced_tools(request):
         schema = _arguments(tools[0]) if len(tools) == 1 else {"anyOf": list(map(_named, tools))}
-        if len(tools) > 1:
-            menu = "".join(f"\n{tool.name}: {tool.description}" for tool in tools)
-            messages = (Message("system", (f"Answer by calling one of these functions.{menu}",)), *messages)
+        menu = "\n".join(["Answer by calling a function.", *map(_described, tools)])
+        messages = (Message("system", (menu,)), *messages)
     return replace(request, messages=messages, json_schema=schema, tools=(), tool_choice="auto")
 
 
@@ -35,7 +35,7 @@ def in_words(messages: Iterable[Message]) -> tuple[Message, ...]:
             "user" if message.role == "tool" else message.role,
             (
                 *message.parts,
-                *(json.dumps(call.arguments, ensure_ascii=False) for call in message.tool_calls),
+                *map(_said, message.tool_calls),
             ),
             message.reasoning,
         )
@@ -59,10 +59,28 @@ def as_calls(events: Iterable[CallEvent | None], tools: Sequence[Tool]) -> Itera
             yield replace(event, content="")
 
 
+def _said(call: ToolCall) -> str:
+    return f"{call.name}({json.dumps(call.arguments, ensure_ascii=False)})"
+
+
+def _described(tool: Tool) -> str:
+    properties = tool.parameters.get("properties")
+    members = properties.items() if isinstance(properties, dict) else ()
+    notes = (
+        f"\n- {name}: {each['description']}"
+        for name, each in members
+        if isinstance(each, dict) and "description" in each
+    )
+    return f"{tool.name}: {tool.description}".removesuffix(": ") + "".join(notes)
+
+
 def _arguments(tool: Tool) -> Mapping[str, Any]:
-    """Left open, a small model invents arguments until its tokens run out."""
-    closed = {} if "$ref" in tool.parameters else {"additionalProperties": False}
-    return {**closed, **tool.parameters, "type": "object"}
+    takes_none = not any(value for key, value in tool.parameters.items() if key not in ("type", "title"))
+    return {
+        **({"additionalProperties": False} if takes_none else {}),
+        **closed(tool.parameters),
+        "type": "object",
+    }
 
 
 def _named(tool: Tool) -> Mapping[str, Any]:

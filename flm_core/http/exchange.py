@@ -124,14 +124,16 @@ def _close_later(response: Response) -> Response:
 
 @blueprint.app_errorhandler(Exception)
 def _fail(error: Exception) -> Response:
+    briefly = fails_briefly(request.endpoint)
     if isinstance(error, HTTPException):
         unrouted = error.code == 404 and request.url_rule is None
+        briefly |= unrouted and request.path.startswith("/api/")
         failure = ApiError(error.code or 500, _no_route() if unrouted else error.description or error.name)
         headers = {name: value for name, value in error.get_headers() if name != "Content-Type"}
     else:
         failure = explain(error, current().id)
         headers = _ERROR_HEADERS.get(failure.status, {})
-    response = jsonify(failure.brief_body() if fails_briefly(request.endpoint) else failure.body())
+    response = jsonify(failure.brief_body() if briefly else failure.body())
     response.status_code = failure.status
     response.headers.update(headers)
     return response

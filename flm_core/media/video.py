@@ -155,7 +155,7 @@ def open_video(
     key_moments = [] if key_time is None else [key_time]
     budget.charge_pixels((count + len(key_moments)) * area)
     moments = selection.moments(recording, count)
-    budget.promise_decoding(recording.pixels_to_decode(moments))
+    budget.promise_decoding(sum(recording.pixels_to_decode(each) for each in (moments, key_moments) if each))
 
     def pictures(shown: Iterable[tuple[float, "Pixels"]]) -> Iterator[Picture]:
         for time, pixels in shown:

@@ -34,6 +34,8 @@ _CELL = 14
 """About the side, in a sketch, of what a tower encodes or reuses as one."""
 _MOST_CHANGED = 0.6
 """Beyond this share of changed cells, the scene has cut or panned."""
+_MOST_CHANGED_ALONE = 0.33
+"""For a video of one frame, where nothing tells drift from motion. A busy street has less."""
 _SETTLED = 0.25
 """A frame has drifted from its key frame if it is this much closer to the frame before it."""
 
@@ -80,8 +82,8 @@ def changed_cells(before: Sketch, after: Sketch, side: int = _CELL) -> Mask:
 def with_key_frames(frames: Iterable[Picture], key: Picture | None = None) -> Iterator[Picture]:
     """Give each frame its `key_frame`, starting from `key`, unless it should be a key frame itself.
 
-    The choice looks only at the key frame in force and the frame before. So a window that has moved
-    makes the same choices again, if it starts from the key frame that its first frame had.
+    The choice looks only at the key frame in force and the frame before. So a window of several frames
+    that has moved makes the same choices again, if it starts from the key frame that its first frame had.
     """
     sketch_of = lru_cache(3)(lambda picture: sketch(picture.pixels))
 
@@ -91,9 +93,10 @@ def with_key_frames(frames: Iterable[Picture], key: Picture | None = None) -> It
             return 1.0
         return float(changed_cells(sketch_of(before), sketch_of(after)).mean())
 
-    previous = None
+    previous, frames = None, list(frames)
+    most = _MOST_CHANGED if len(frames) > 1 else _MOST_CHANGED_ALONE
     for frame in frames:
-        if key is None or key.digest == frame.digest or share(key, frame) > _MOST_CHANGED:
+        if key is None or key.digest == frame.digest or share(key, frame) > most:
             key = frame
         elif previous and previous.digest != frame.digest:  # A repeated frame is in the cache as it was.
             key = frame if share(previous, frame) < _SETTLED * share(key, frame) else key

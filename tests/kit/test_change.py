@@ -80,6 +80,11 @@ def test_a_scene_that_has_settled_takes_a_key_frame():
     ]
 
 
+def test_a_single_frame_that_has_drifted_far_takes_over_from_the_named_key_frame():
+    assert keys_of([planted(scene(), 0, 0, 224, 180)], key=scene()) == [0]
+    assert keys_of(walk(1), key=scene()) == [None]
+
+
 @seeded
 @given(st.lists(st.integers(0, 5), min_size=2, max_size=7), st.data())
 def test_a_window_that_names_its_first_key_frame_chooses_as_before(story, data):

@@ -2,8 +2,13 @@
 
 import json
 
+import jsonschema
 import pytest
+from llguidance import LLMatcher
 
+from flm_core.forced_calls import as_structured
+from flm_plugins.base import Request, Tool
+from flm_plugins.base.runtime.text import json_rule
 from tests.minicpm.colours import frames
 from tests.support import content_of, raw_part, text_part
 from tests.support.scripts import error_of, request_seen, script
@@ -124,7 +129,37 @@ def test_and_then_speaks_of_its_result(scripted_server):
     messages = [BEGUN[0], {"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "Done."}]
     seen = request_seen(scripted_server.chat(messages=messages, model="formal:1", tools=[PAN]))
     assert [(m["role"], m["parts"]) for m in seen["messages"][1:]] == [
-        ("assistant", ['{"by": 5}']),
+        ("assistant", ['pan({"by": 5})']),
         ("user", ["Done."]),
     ]
     assert (seen["tools"], seen["json_schema"]) == ([], None)
+
+
+@pytest.mark.parametrize("others", [(), (Tool("rest"),)])
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {
+            "anyOf": [
+                {"properties": {"on": {"type": "boolean"}}, "required": ["on"], "additionalProperties": False}
+            ]
+        },
+        {
+            "properties": {"on": {"$ref": "#/$defs/flag"}},
+            "required": ["on"],
+            "$defs": {"flag": {"type": "boolean"}},
+        },
+    ],
+)
+def test_a_forced_calls_schema_admits_just_its_arguments(parameters, others):
+    request = as_structured(
+        Request((), tools=(Tool("lamp", "", parameters), *others), tool_choice="required")
+    )
+    assert not LLMatcher.validate_grammar(
+        LLMatcher.grammar_from_lark(f"start: {json_rule(request.json_schema)}")
+    )
+    fits = jsonschema.Draft202012Validator(request.json_schema).is_valid
+    tried = [
+        {"name": "lamp", "arguments": each} if others else each for each in ({"on": True}, {"on": 1}, {})
+    ]
+    assert list(map(fits, tried)) == [True, False, False]

@@ -96,7 +96,8 @@ def test_order_and_letter_case_change_nothing_that_the_model_sees(labels, random
 def test_a_question_needs_no_question_mark_and_a_statement_is_asked_about():
     ask = Decision("predicate", YES_OR_NO, "").question
     assert ask("Is it dark") == ask("Is it dark?")
-    assert ask("Isaac is here.").text.startswith("Is this true? Isaac is here.")
+    assert ask("It is.").text == Decision("choice", YES_OR_NO[::-1], "").question("It is.").text
+    assert ask("Isaac is here").text.startswith("Is this true? Isaac is here.")
 
 
 @pytest.mark.parametrize(
@@ -105,13 +106,14 @@ def test_a_question_needs_no_question_mark_and_a_statement_is_asked_about():
         ([], {}, "questions: expected a list of 1 to 400"),
         ([predicate()] * 401, {}, "found a list of 401"),
         ([choice("one")], {}, "questions[0].choices: expected a list of 2 to 255"),
-        ([predicate(), choice("Car", "car ")], {}, "questions[1]: expected options that are not blank"),
-        ([choice("a", " ")], {}, "not blank"),
+        ([predicate(), choice("Car", "car ")], {}, "questions[1]: expected options that differ by"),
+        ([choice("a", " ")], {}, "found a blank one"),
         ([choice("a", 1)], {}, "questions[0].choices[1].value"),
         ([predicate(" ")], {}, "questions[0]: expected instructions"),
         ([predicate(choices=choice("a", "b")["choices"])], {}, "since type is not 'choice'"),
         ([predicate([{"type": "input_image"}])], {}, "questions[0].instructions[0]: image_url"),
         ([predicate()], {"model": "seeing:1"}, "seeing:1 does not take decisions. Models that do: "),
+        ([predicate([image_part(frames("red", 1, 1)[0]), text_part("So?")])] * 17, {}, "at most 16 may show"),
         ([predicate("a" * 600_000)], {}, "characters of text"),
     ],
 )

@@ -106,3 +106,23 @@ def test_errors_have_ollamas_shape(ollama_client, fields, status, message):
     with pytest.raises(ollama.ResponseError) as raised:
         list(ollama_client.generate(**{"model": MODEL, "prompt": "hi", "stream": True, **fields}))
     assert raised.value.status_code == status and raised.value.error.startswith(message)
+
+
+def test_what_ollama_alone_can_do_is_refused(ollama_client):
+    with pytest.raises(ollama.ResponseError, match=r"^There is no route /api/embed"):
+        ollama_client.embed(MODEL, "hi")
+    with pytest.raises(ollama.ResponseError, match="cannot unload"):
+        ollama_client.generate(MODEL, keep_alive=0)
+
+
+def test_a_format_admits_only_the_members_that_it_lists(ollama_client):
+    def enforced(schema):
+        return json.loads(ollama_client.generate(MODEL, "hi", format=schema).response)["json_schema"]
+
+    inner, shut = {"properties": {"items": {}}}, {"additionalProperties": False}
+    assert (
+        enforced({"properties": {"a": {"items": inner}}})
+        == {"properties": {"a": {"items": inner | shut}}} | shut
+    )
+    for schema in inner | {"additionalProperties": True}, {"allOf": [inner, inner]}, {"type": "object"}:
+        assert enforced(schema) == schema

@@ -101,9 +101,10 @@ def test_a_failure_raises_before_or_during_a_stream(client):
             {"previous_response_id": "resp_1"},
             "previous_response_id: expected nothing, since the server stores",
         ),
+        ({"max_tokens": 3}, "max_tokens: expected nothing, since max_output_tokens"),
         ({"background": True}, "background: expected nothing"),
         ({"text": {"verbosity": "low"}}, "text.verbosity: expected nothing"),
-        ({"tools": [{"type": "web_search"}]}, "tools[0]."),
+        ({"tools": [{"type": "web_search"}]}, "tools[0].type: expected 'function'"),
         ({"input": [{"type": "item_reference", "id": "a"}]}, "input[0].type"),
         ({"input": [{"content": "hi"}]}, "input[0].role"),
         (

@@ -1,10 +1,13 @@
 """Scoring answers, held to plain generation."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
 from flm_plugins.base import Progress, Question, Scores
 from flm_plugins.base.runtime.engine.prompt import Branch
+from flm_plugins.base.runtime.engine.scoring import _Tally
 from tests.oracle.cases import ask, assistant, picture, user, video
 from tests.oracle.compare import load_model, tokens_of
 from tools.random_checkpoint import write_small
@@ -87,3 +90,11 @@ def test_an_answer_is_scored_whole_as_generation_would(checkpoint):
 def test_only_the_longest_beginnings_are_fed():
     branch = Branch([9], np.zeros((1, 3), int), [(1,), (1, 2), (1, 2, 3), (1, 2, 4), (5, 6), (1, 7, 8)])
     assert (branch.paths, branch.size) == ([(1, 2), (1, 7), (5,)], 6)
+
+
+def test_memory_grows_with_the_answers_length_and_no_faster():
+    tracemalloc.start()
+    _Tally(0, Branch([9], np.zeros((1, 3), int), [(1,) * 4096, (2,) * 4096]))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 << 20

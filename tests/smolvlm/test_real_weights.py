@@ -110,7 +110,7 @@ class TestFp32:
 
         with torch.inference_mode():
             seen = model(**inputs).image_hidden_states
-        expected = np.array([chance(option) + chance(option.capitalize()) for option in options])
+        expected = np.array([sum(map(chance, Option(option).spellings)) for option in options])
         expected[2] -= expected[0]
         question = {
             "type": "choice",

@@ -68,7 +68,9 @@ def ask(draft: Draft, *, live: bool) -> Answering:
         except Withdrawn:
             return Answering(model, cancelled_events(draft.n), {})
     forced = () if model.capabilities.tools else forced_calls.forced_tools(draft.request)
-    with _in_the_clients_terms(replace(draft, names={"response_format": "tools"}) if forced else draft):
+    with _in_the_clients_terms(
+        replace(draft, names={**draft.names, "response_format": "tools"}) if forced else draft
+    ):
         events = this.ask(replace(call, stops=()) if forced else call, caller, live=live)
     return Answering(model, forced_calls.as_calls(events, forced) if forced else events, extras)
 
@@ -162,7 +164,9 @@ def _check_agreement(draft: Draft) -> None:
         if last.role != "assistant" or last.calls or _picture_parts([last]) or len(draft.turns) < 2:
             raise RequestError(f"{field}: expected a conversation that ends in the assistant's text.", field)
         if bound or request.thinking:
-            raise RequestError(f"{field}: only free text can be continued, without thinking.", field)
+            raise RequestError(
+                f"{field}: only free text can be continued, with no format, forced call or thinking.", field
+            )
 
 
 def _call(draft: Draft, model: Model, caller: Caller) -> tuple[Call, Json]:
@@ -208,7 +212,14 @@ def _decode(turns: Sequence[Turn], model: Model, caller: Caller) -> tuple[tuple[
     videos = [_account(origin, found) for origin in wanted if isinstance(found := decoded[origin], Footage)]
     for turn in turns:
         turn.parts.clear()  # Their base64, which the request would otherwise hold for as long as it waits.
-    this.hold(sum(picture.pixels.nbytes for message in messages for picture in message.pictures))
+    shown_pictures = [picture for message in messages for picture in message.pictures]
+    pixels = {
+        id(each.pixels): each.pixels
+        for picture in shown_pictures
+        for each in (picture, picture.key_frame)
+        if each
+    }
+    this.hold(sum(array.nbytes for array in pixels.values()))
     return messages, {"videos": videos} if videos else {}
 
 

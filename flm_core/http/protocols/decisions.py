@@ -1,6 +1,6 @@
 """`POST /v1/decisions`, as OpenAI defines it."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from flask import Blueprint, Response, jsonify
 from marshmallow import ValidationError, validates_schema
@@ -8,7 +8,7 @@ from marshmallow import ValidationError, validates_schema
 from flm_core.decisions import MAX_LABEL, MAX_OPTIONS, MAX_QUESTIONS, YES_OR_NO, Decision, Option, Verdict
 from flm_core.http import fields, replies
 from flm_core.http.bounded_json import json_object
-from flm_core.http.fields import Schema
+from flm_core.http.fields import Refusals, Schema
 from flm_core.http.openapi import documented
 from flm_core.http.streams import Json
 
@@ -54,6 +54,8 @@ class QuestionSchema(Schema):
 class DecisionRequest(Named):
     input = input_field(0)
     questions = fields.list_of(fields.nested(QuestionSchema), 1, MAX_QUESTIONS, required=True)
+
+    refused: ClassVar[Refusals] = {"instructions": ("they belong in a question, or a system message",)}
 
 
 _schema = DecisionRequest()

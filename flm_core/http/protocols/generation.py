@@ -64,20 +64,23 @@ class SamplingFields(Schema):
     }
 
 
+class Typed(Schema):
+    """Its field comes first, so that a tool of another type is refused for that."""
+
+    type = fields.one_of("function")
+
+
 class Function(Schema):
     name = fields.name(required=True)
     description = fields.text(load_default="")
     parameters = fields.mapping(load_default=dict)
 
 
-class ToolSchema(Function):
+class ToolSchema(Function, Typed):
     """Chat completions and Ollama put the function inside the tool. Responses have the two as one."""
 
-    type = fields.one_of("function")
 
-
-class NestedTool(Schema):
-    type = fields.one_of("function")
+class NestedTool(Typed):
     function = fields.nested(Function, required=True)
 
 

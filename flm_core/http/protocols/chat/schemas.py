@@ -29,6 +29,8 @@ class MessageSchema(Schema):
     reasoning_content = fields.text(load_default="")
     tool_calls = list_field(EarlierToolCall)
 
+    refused: ClassVar[Refusals] = {"images": ("pictures are parts of content here",)}
+
 
 class JsonSchema(Schema):
     schema = fields.mapping(required=True)
@@ -86,6 +88,7 @@ class CompletionFields(Named, SamplingFields):
         ),
         **dict.fromkeys(("echo", "prompt_logprobs"), ("a reply does not repeat its prompt",)),
         "truncate_prompt_tokens": ("a prompt is never cut",),
+        "images": ("pictures are parts of a chat message's content",),
         "lora": ("this server has no adapters",),
     }
 

@@ -30,7 +30,7 @@ _chat, _generate = OllamaChat(), OllamaGenerate()
 def chat() -> Response:
     """Answer a conversation, as a stream unless told otherwise. With no messages, load the model."""
     body = asking.read(_chat)
-    return _reply(chat_draft(body), _message, live=body["stream"])
+    return _reply(chat_draft(body), _message, body)
 
 
 @blueprint.post("/api/generate")
@@ -38,12 +38,14 @@ def chat() -> Response:
 def generate() -> Response:
     """Answer a prompt, as a stream unless told otherwise. With no prompt, load the model."""
     body = asking.read(_generate)
-    return _reply(generate_draft(body), _response, live=body["stream"])
+    return _reply(generate_draft(body), _response, body)
 
 
-def _reply(draft: Draft, said: Said, *, live: bool) -> Response:
-    this = exchange.current()
+def _reply(draft: Draft, said: Said, body: Json) -> Response:
+    this, live = exchange.current(), body["stream"]
     if not draft.turns:
+        if body.get("keep_alive") in (0, "0", "0s", "0m"):
+            raise ApiError(400, "keep_alive: a request cannot unload a model. See --max-loaded-models.")
         model = this.service.choose_model(draft.model, {})
         list(this.follow(this.service.load(model, this.caller(draft.request_id)), 0))
         return jsonify(_line(model.name, said, []) | {"done": True, "done_reason": "load"})

@@ -7,6 +7,7 @@ from flm_core.http import fields
 from flm_core.http.fields import Refusals, Schema
 from flm_core.http.pictures import MAX_ITEMS
 from flm_core.http.streams import Json
+from flm_core.json_schemas import closed
 from flm_plugins.base import Request
 
 from ..content import picture_files, role_field, role_of
@@ -53,6 +54,7 @@ class OllamaFields(Named):
     logprobs = fields.boolean()
     top_logprobs = top_logprobs_field()
     stream = fields.boolean(load_default=True)
+    keep_alive = fields.Either(fields.text(), fields.number(-1e18, 1e18))
 
 
 class OllamaMessage(Schema):
@@ -66,6 +68,8 @@ class OllamaMessage(Schema):
 class OllamaChat(OllamaFields):
     messages = fields.list_of(fields.nested(OllamaMessage), 0, MAX_ITEMS, load_default=list)
     tools = list_field(NestedTool)
+
+    refused: ClassVar[Refusals] = {"images": ("they belong in a message",)}
 
 
 class OllamaGenerate(OllamaFields):
@@ -115,7 +119,7 @@ def _draft(body: Body, turns: list[Turn], **more: Any) -> Draft:
         thinking=body["think"] not in (False, "none"),
         json_schema={"": None, "json": ANY_OBJECT}[wanted]
         if isinstance(wanted, str)
-        else bounded_schema(wanted, "format"),
+        else closed(bounded_schema(wanted, "format")),
         **more,
     )
     return Draft(

@@ -76,6 +76,11 @@ class ResponseRequest(Named, SamplingFields, ToolFields):
             ("previous_response_id", "conversation", "prompt", "context_management"),
             ("the server stores nothing, so input must hold the whole conversation",),
         ),
+        **dict.fromkeys(("max_tokens", "max_completion_tokens"), ("max_output_tokens takes its place",)),
+        **dict.fromkeys(("think", "reasoning_effort"), ("reasoning.effort takes its place",)),
+        "response_format": ("text.format takes its place",),
+        "continue_final_message": ("only a chat completion continues a message",),
+        "n": ("a response has one answer", 1),
         "background": ("the server stores nothing to be fetched later",),
     }
 

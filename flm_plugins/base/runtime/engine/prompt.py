@@ -42,6 +42,10 @@ class View:
     """The same view of the picture's key frame. It has no placeholders."""
 
     @property
+    def in_prompt(self) -> bool:
+        return self.stop > self.start
+
+    @property
     def key(self) -> Hashable:
         return self.picture.digest, self.variant, self.index, self.base and self.base.picture.digest
 

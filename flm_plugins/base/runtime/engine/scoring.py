@@ -4,8 +4,9 @@ It is a tree: the prompt, then each question, then the tokens of its answers. Re
 so each limb is a sequence of its own that starts from a snapshot, and several limbs share a pass.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import cast
 
 import numpy as np
@@ -20,8 +21,6 @@ from .decoder import Decoder, Head
 from .prompt import LONGEST_CHUNK, Branch
 from .snapshot import Snapshot
 
-Tokens = tuple[int, ...]
-
 _MOST_STATES = 8
 _STATES_BYTES = 512 << 20
 """Each limb in a pass has its own copy of the prompt's state."""
@@ -34,30 +33,44 @@ def states_at_once(branches: Sequence[Branch], state_bytes: int) -> int:
     return max(1, min(limbs, _MOST_STATES, _STATES_BYTES // max(1, state_bytes)))
 
 
+@dataclass
+class _Node:
+    """The beginning of some of a question's answers."""
+
+    children: dict[int, "_Node"] = field(default_factory=dict)
+    """By the next token."""
+    is_answer: bool = False
+    scored: bool = False
+    """Whether the children have their `logprob`."""
+    logprob: float = 0.0
+    """Of its last token."""
+
+    def along(self, tokens: Iterable[int]) -> list["_Node"]:
+        """The node after each token. Those that are missing are made."""
+        node = self
+        return [node := node.children.setdefault(token, _Node()) for token in tokens]
+
+
 class _Tally:
-    """One question's answers as a trie, and the log-probability of each edge once it is known."""
+    """One question's answers, as a trie."""
 
     def __init__(self, index: int, branch: Branch) -> None:
-        self.index, self.branch = index, branch
+        self.index, self.branch, self.root = index, branch, _Node()
         self.limbs_left = 1 + len(branch.paths)
-        self.unscored: dict[Tokens, set[int]] = {}
-        """The tokens that may follow each beginning of an answer."""
         for answer in branch.answers:
-            for length, token in enumerate(answer):
-                self.unscored.setdefault(answer[:length], set()).add(token)
-        self.edges: dict[Tokens, float] = {}
+            self.root.along(answer)[-1].is_answer = True
 
     def scores(self) -> Scores:
         """Where "car" and "car park" are both answers, what the second has is taken from the first."""
-        answers = self.branch.answers
+        answers, whole = self.branch.answers, {}
         kept = dict.fromkeys(answers, 1.0)
-        whole = {a: sum(self.edges[a[:end]] for end in range(1, len(a) + 1)) for a in kept}
         for answer in sorted(kept):
-            if shorter := next(
-                (answer[:end] for end in range(len(answer) - 1, 0, -1) if answer[:end] in kept), ()
-            ):
-                kept[shorter] -= np.exp(whole[answer] - whole[shorter])
-        return Scores(self.index, tuple(whole[a] + float(np.log(max(kept[a], 1e-9))) for a in answers))
+            nodes = self.root.along(answer)
+            whole[answer] = math.fsum(node.logprob for node in nodes)
+            ends = (end for end, node in enumerate(nodes[:-1], 1) if node.is_answer)
+            if shorter := answer[: max(ends, default=0)]:
+                kept[shorter] -= math.exp(whole[answer] - whole[shorter])
+        return Scores(self.index, tuple(whole[each] + math.log(max(kept[each], 1e-9)) for each in answers))
 
 
 @dataclass
@@ -67,8 +80,8 @@ class _Limb:
     ids: Sequence[int]
     """Those that are still to be fed."""
     positions: Positions
-    said: Tokens | None = None
-    """The answer's tokens that have been fed, or None for the question itself."""
+    said: _Node | None = None
+    """As much of an answer as has been fed, or None for the question itself."""
 
     @property
     def count(self) -> int:
@@ -123,33 +136,33 @@ class Scorer:
         return grown
 
     def _score(self, group: list[_Limb], outputs: list[Floats]) -> None:
-        due: list[tuple[_Tally, Tokens, set[int], Floats]] = []
+        due: list[tuple[_Node, Floats]] = []
         for limb, hidden in zip(group, outputs, strict=True):
-            tally, ended = limb.tally, len(limb.ids) == limb.count
-            tally.limbs_left -= ended
-            if limb.said is None:
-                rows: dict[Tokens, Floats] = {(): hidden[-1]} if ended else {}
-            else:
-                rows = {(*limb.said, *limb.ids[:fed]): row for fed, row in enumerate(hidden, 1)}
-            due += [
-                (tally, said, tally.unscored.pop(said), row)
-                for said, row in rows.items()
-                if said in tally.unscored
-            ]
+            ended = len(limb.ids) == limb.count
+            limb.tally.limbs_left -= ended
+            nodes = limb.said.along(limb.ids[: limb.count]) if limb.said else [limb.tally.root] * ended
+            for node, row in zip(nodes, hidden[len(hidden) - len(nodes) :], strict=True):
+                if not node.scored:
+                    node.scored = True
+                    due.append((node, row))
         for start in range(0, len(due), self._head_rows):
             some = due[start : start + self._head_rows]
-            estimates = self._head.estimate(np.stack([row for *_, row in some]))
-            for (tally, said, tokens, row), estimate in zip(some, estimates, strict=True):
-                logits = self._head.refine(estimate, row, np.fromiter(tokens, np.intp))
+            estimates = self._head.estimate(np.stack([row for _, row in some]))
+            for (node, row), estimate in zip(some, estimates, strict=True):
+                logits = self._head.refine(estimate, row, np.fromiter(node.children, np.intp))
                 total = log_total(logits)
-                tally.edges |= {(*said, token): float(logits[token]) - total for token in tokens}
+                for token, child in node.children.items():
+                    child.logprob = float(logits[token]) - total
 
 
 def _children(limb: _Limb, end: Snapshot) -> list[_Limb]:
     """The rest of a long limb, or else a question's answers."""
     tally, count = limb.tally, limb.count
     if len(limb.ids) > count:
-        said = None if limb.said is None else (*limb.said, *limb.ids[:count])
+        said = limb.said and limb.said.along(limb.ids[:count])[-1]
         return [_Limb(tally, end, limb.ids[count:], limb.positions[count:], said)]
     following = int(limb.positions.max()) + 1
-    return [_Limb(tally, end, path, text_positions(len(path), following), ()) for path in tally.branch.paths]
+    return [
+        _Limb(tally, end, path, text_positions(len(path), following), tally.root)
+        for path in tally.branch.paths
+    ]

@@ -85,7 +85,7 @@ class ViewSupply:
         ]
         for view, encoded in zip(views, self._tower.run(group), strict=True):
             self._cache.put(view.key, encoded.embeddings)
-            if view.stop:
+            if view.in_prompt:
                 self.ready[view] = encoded.embeddings
             if encoded.kept:
                 self._bases[view.key] = view.picture.digest, encoded.kept

@@ -35,7 +35,7 @@ class Reuse:
         self._graph = graph
         self._count = 0
 
-    def key_frames(self, x: Value, width: int, dtype: DTypeLike = np.float32) -> Value:
+    def in_key_frame(self, x: Value, width: int, dtype: DTypeLike = np.float32) -> Value:
         """What `x` was in the key frame. It has no rows if there is none."""
         name, self._count = f"{KEY}{self._count}", self._count + 1
         self._graph.output(f"{name}.next", x, dtype)
@@ -44,7 +44,7 @@ class Reuse:
     def unchanged(self, x: Value, width: int, dtype: DTypeLike = np.float32) -> Value:
         """`x` has a row for each patch. These are the key frame's, for the patches that it lacks."""
         indices = self._graph.input("unchanged", ("unchanged",), np.int64)
-        return self._graph.op("Gather", self.key_frames(x, width, dtype), indices)
+        return self._graph.op("Gather", self.in_key_frame(x, width, dtype), indices)
 
     def completed(self, x: Value, width: int, dtype: DTypeLike = np.float32) -> Value:
         """Rows for all patches, in an order that only attention can ignore."""
@@ -60,4 +60,4 @@ class Reuse:
         return self._graph.op("Gather", self._after_key_frames(x, width), sources)
 
     def _after_key_frames(self, x: Value, width: int) -> Value:
-        return self._graph.op("Concat", self.key_frames(x, width), x, axis=0)
+        return self._graph.op("Concat", self.in_key_frame(x, width), x, axis=0)

@@ -149,7 +149,8 @@ def _take_text(pieces: list[str | int]) -> str:
 
 def _too_long(limit: int) -> RequestError:
     return RequestError(
-        f"The messages are longer than the context of {limit} tokens: shorten them, or raise --ctx-len.",
+        f"The messages are longer than the context of {limit} tokens: shorten them, "
+        "or raise --ctx-len if the model allows.",
         "messages",
     )
 

@@ -142,7 +142,7 @@ class QuantisedTower(Quantised):
     ) -> tuple[Value, Value]:
         """Codes for all patches, and their scales. New values may be larger than any in the key frame."""
         g, one = self.graph, np.float32(1)
-        old_scales = reuse.key_frames(scales, heads)
+        old_scales = reuse.in_key_frame(scales, heads)
         scales = g.op("ReduceMax", g.op("Concat", old_scales, scales, axis=0), _FIRST)
         new = self._round_heads(v, scales, heads, zero)
         old = g.op("DequantizeLinear", reuse.unchanged(new, self.width, zero.dtype), one, zero)
