@@ -11,13 +11,8 @@ from .results import Results
 from .workspace import MINICPM, Workspace
 
 THINGS = "a person", "a car", "a dog", "a parcel", "a bicycle", "smoke", "snow", "a child", "a van", "a bird"
-PLACES = "", " on the left", " on the right", " far away", " on the grass", " on the road", " near the door"
-PREDICATES = [
-    f"Is there {thing}{place}?"
-    for place in (*PLACES, " nearby", " in the sun", " at rest")
-    for thing in THINGS
-]
-CASES = "1", "10", "100"
+PREDICATES = [f"Is there {thing}?" for thing in THINGS]
+CASES = "1", "10"
 
 
 def run(workspace: Workspace, results: Results, cases: tuple[str, ...], repeats: int) -> None:
