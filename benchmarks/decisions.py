@@ -16,7 +16,7 @@ CASES = "1", "10"
 
 
 def run(workspace: Workspace, results: Results, cases: tuple[str, ...], repeats: int) -> None:
-    """Both keep their prompt caches, so that llama.cpp too may read the frame only once."""
+    """Both keep their prompt caches, and use them as well as they can."""
     frames = iter(clip(1 + repeats * len(cases), step=20))
     with Flm(workspace, MINICPM, caches=True) as ours, LlamaCpp(workspace, MINICPM, caches=True) as theirs:
         engines: list[HttpEngine] = [ours, theirs]

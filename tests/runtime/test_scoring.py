@@ -98,3 +98,10 @@ def test_memory_grows_with_the_answers_length_and_no_faster():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 << 20
+
+
+def test_an_answer_gives_up_what_longer_ones_take():
+    tally = _Tally(0, Branch([9], np.zeros((1, 3), int), [(1,), (1, 2, 3), (1, 2, 3, 4), (1, 5)]))
+    for node in (*tally.root.along([1, 2, 3, 4]), *tally.root.along([1, 5])):
+        node.logprob = np.log(0.5)
+    assert np.exp(tally.scores().logprobs) == pytest.approx([1 / 8, 1 / 16, 1 / 16, 1 / 4])
