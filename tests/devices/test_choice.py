@@ -13,6 +13,7 @@ from flm_plugins.base.runtime.devices.gpu_decoder import GpuDecoder
 from flm_plugins.base.runtime.devices.padded_tower import PaddedTower
 from flm_plugins.base.runtime.devices.providers import PROVIDERS, Provider
 from flm_plugins.base.runtime.engine.decoder import Head
+from flm_plugins.base.runtime.engine.tower import Encoded
 from flm_plugins.base.runtime.graphs import Graph
 from flm_plugins.base.runtime.tuning.trial import Trial
 from tests.cli.command import flm
@@ -75,9 +76,11 @@ def test_the_cpu_or_a_named_precision_looks_at_no_accelerator(store, machine, op
 @pytest.mark.parametrize(("factor", "why"), [(-1, "strays from fp32"), (np.nan, "not finite")])
 def test_a_device_with_wrong_results_is_never_used(store, machine, monkeypatch, factor, why):
     machine(NPU)
-    encode = PaddedTower.encode
+    run = PaddedTower.run
     with monkeypatch.context() as broken:
-        broken.setattr(PaddedTower, "encode", lambda *given: [rows * factor for rows in encode(*given)])
+        broken.setattr(
+            PaddedTower, "run", lambda *given: [Encoded(e.embeddings * factor) for e in run(*given)]
+        )
         model = loaded(store)
         assert kinds(model)["tower"] == "cpu" and why in model.status()["device"]["passed_over"]
         with pytest.raises(ModelError, match=why):
@@ -90,7 +93,7 @@ def test_a_device_with_wrong_results_is_never_used(store, machine, monkeypatch, 
 @pytest.mark.parametrize(
     ("provider", "part", "method", "wrong"),
     [
-        (NPU, PaddedTower, "encode", lambda views: [-rows for rows in views]),
+        (NPU, PaddedTower, "run", lambda views: [Encoded(-view.embeddings) for view in views]),
         (GPU, GpuDecoder, "embed", np.negative),
     ],
 )

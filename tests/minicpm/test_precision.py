@@ -150,6 +150,6 @@ def test_the_verdict_is_measured_once_and_a_named_scheme_never(tmp_path):
     def measures(precision):
         labels = []
         open_model(TOY, tmp_path, precision).prepare(lambda label, *_: labels.append(label))
-        return any("Measuring" in label for label in labels)
+        return any("Measuring" in label and "reuse" not in label for label in labels)
 
     assert [measures("int8"), measures("auto"), measures("auto")] == [False, True, False]

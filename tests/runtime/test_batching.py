@@ -146,7 +146,7 @@ def test_a_fault_in_one_answer_ends_that_one_alone(load, alone, monkeypatch):
     take = Answer.take
 
     def failing(answer, logits):
-        if answer._request is REQUESTS[1] and answer._tokens_left < 20:
+        if answer._request is REQUESTS[1] and answer._taken > 4:
             raise RequestError("It broke.")
         return take(answer, logits)
 

@@ -49,8 +49,8 @@ def test_the_caches_keep_within_their_bytes(load):
     model = load(view_cache_bytes=limits["views"], prefix_cache_bytes=limits["prefixes"])
     for start in range(4):
         ask(model, FRAMES[start : start + 2])
-        for name, cache in model.status()["caches"].items():
-            assert limits[name] / 2 < cache["bytes"] <= limits[name]
+        for name in "views", "prefixes":
+            assert limits[name] / 2 < model.status()["caches"][name]["bytes"] <= limits[name]
 
 
 @pytest.mark.parametrize(("room", "encoded"), [(1 << 20, 5), (0, 0)])
