@@ -15,11 +15,12 @@ import numpy as np
 import openai
 from PIL import Image
 
+from flm_core.client.content import user
 from flm_plugins.smolvlm import SmolVlm, SmolVlm2
 from tests.support import Server, image_part, text_part
 from tools.photographs import photograph
 
-from .material import Frames, Json, sample, user
+from .material import Frames, Json, sample
 
 OF_SCIKIT_IMAGE = "astronaut.png", "chelsea.png", "coins.png", "motorcycle_left.png"
 

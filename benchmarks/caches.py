@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flm_core.client.content import raw_part, text_part
+from flm_core.client.content import raw_part, text_part, user
 
 from .engines import Flm, Timing
-from .material import DESCRIBE, Json, Question, clip, ids_part, user
+from .material import DESCRIBE, Json, Question, clip, ids_part
 from .results import Results
 from .workspace import MINICPM, Workspace
 

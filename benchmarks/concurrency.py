@@ -6,12 +6,12 @@ from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-from flm_core.client.content import text_part
+from flm_core.client.content import text_part, user
 from tests.text.schemas import REVIEW
 
 from .engines import Flm, LlamaCpp
 from .engines.http_engine import HttpEngine
-from .material import Json, Question, clip, sample, user
+from .material import Json, Question, clip, sample
 from .results import RATE, Results
 from .workspace import MINICPM, SMOLVLM, Workspace
 

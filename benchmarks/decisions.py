@@ -2,11 +2,11 @@
 
 import time
 
-from flm_core.client.content import text_part
+from flm_core.client.content import text_part, user
 
 from .engines import Flm, LlamaCpp
 from .engines.http_engine import HttpEngine
-from .material import Question, clip, user
+from .material import Question, clip
 from .results import Results
 from .workspace import MINICPM, Workspace
 

@@ -120,7 +120,3 @@ def video_part(path: Path, max_frames: int) -> Json:
 
 def ids_part(ids: list[str]) -> Json:
     return {"type": "frames", "frames": {"ids": ids}}
-
-
-def user(*parts: Json) -> Json:
-    return {"role": "user", "content": list(parts)}

@@ -16,6 +16,10 @@ def printable(text: str) -> str:
     return text.translate(_CONTROLS)
 
 
+def one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
 def echo_piece(text: str) -> None:
     """Print part of an answer as it arrives."""
     click.echo(printable(text), nl=False)
@@ -42,8 +46,11 @@ def _flatten(facts: Mapping[str, object], prefix: str = "") -> Iterator[tuple[st
 
 
 @contextmanager
-def progress_bars() -> Iterator[Report]:
-    """One bar for each task that is reported. A log or a pipe gets a line at each quarter instead."""
+def progress_bars(*, under_output: bool = False) -> Iterator[Report]:
+    """One bar for each task that is reported. A log or a pipe gets a line at each quarter instead.
+
+    `under_output` keeps the bars below whole lines that are printed meanwhile.
+    """
     if not sys.stderr.isatty():
         yield _progress_lines()
         return
@@ -53,7 +60,8 @@ def progress_bars() -> Iterator[Report]:
     from rich.progress import Progress, TaskID
 
     tasks: dict[str, TaskID] = {}
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
+    redirect = under_output and sys.stdout.isatty()
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=redirect) as bars:
 
         def report(what: str, done: int, total: int) -> None:
             if what not in tasks:

@@ -6,9 +6,9 @@ import time
 from typing import Any
 from urllib.parse import urlencode
 
-from flm_core.client.content import raw_part, text_part
+from flm_core.client.content import predicates, raw_part, text_part, user
 
-from ..material import Frames, Json, Question, user
+from ..material import Frames, Json, Question
 from ..workspace import Command, Workspace
 from .http_engine import HOST, HttpEngine
 
@@ -49,9 +49,8 @@ class Flm(HttpEngine):
         query = urlencode({"model": self.model, "shape": ",".join(map(str, frames.shape))})
         return list(self._json(f"/v1/frames?{query}", frames.tobytes())["ids"])
 
-    def decide(self, parts: list[Json], predicates: list[str]) -> list[float]:
-        questions = [{"type": "predicate", "instructions": text} for text in predicates]
-        body = json.dumps({"model": self.model, "input": [user(*parts)], "questions": questions})
+    def decide(self, parts: list[Json], asked: list[str]) -> list[float]:
+        body = json.dumps({"model": self.model, "input": [user(*parts)], "questions": predicates(asked)})
         return [answer["probability"] for answer in self._json("/v1/decisions", body.encode())["answers"]]
 
     def views_encoded(self) -> int:

@@ -9,9 +9,9 @@ from functools import cached_property
 from http.client import HTTPConnection, HTTPResponse
 from typing import Any
 
-from flm_core.client.content import file_part, text_part
+from flm_core.client.content import file_part, text_part, user
 
-from ..material import Json, Question, user
+from ..material import Json, Question
 from .engine import Engine, Timing
 
 HOST = "127.0.0.1"

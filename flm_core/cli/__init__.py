@@ -10,7 +10,7 @@ from flm_plugins.base import ModelError, RequestError
 from ..registry import DuplicateModel, UnknownModel
 
 COMMANDS = {
-    **{name: name for name in ("serve", "ask", "watch", "run", "bench")},
+    **{name: name for name in ("serve", "ask", "watch", "scan", "run", "bench")},
     **dict.fromkeys(("pull", "list", "check", "remove", "devices", "validate"), "models"),
     **dict.fromkeys(("port", "version", "help"), "serve"),
 }

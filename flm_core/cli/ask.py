@@ -4,6 +4,7 @@ import json
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -50,7 +51,7 @@ def ask(
     detail: str,
     max_tokens: int,
     as_json: bool,
-    **server: str | None,
+    **server: Any,
 ) -> None:
     """Ask a running server about pictures and videos.
 

@@ -1,14 +1,19 @@
 """Flags that several commands share, beside those of the settings."""
 
+import json
 import os
 import re
 from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import click
 
 from flm_plugins.base import Model
 
+from ..client.moments import Rule
+from ..client.zone import Zone
 from ..registry import Registry
 from ..settings import Command, Settings, options
 
@@ -46,10 +51,82 @@ def find_model(name: str | None, flags: dict[str, Any]) -> Model:
     return Registry(Settings.from_env(model=name, **flags)).find()
 
 
-def _check_question(_context: click.Context, _parameter: click.Parameter, question: str) -> str:
-    if os.path.isfile(question):  # noqa: PTH113 (`Path.is_file` raises at a long question)
+def check_question(_context: click.Context, _parameter: click.Parameter, question: str | None) -> str | None:
+    if question and os.path.isfile(question):  # noqa: PTH113 (`Path.is_file` raises at a long question)
         raise click.BadParameter(f"{question} is a file. The question comes last, in quotes.")
-    return click.format_filename(question)  # Bytes that the locale could not decode cannot go into JSON.
+    # Bytes that the locale could not decode cannot go into JSON.
+    return question and click.format_filename(question)
 
 
-question_argument = click.argument("question", callback=_check_question)
+question_argument = click.argument("question", callback=check_question)
+
+
+def _predicate(text: str) -> str:
+    if not text.strip():
+        raise ValueError("expected a question, such as 'Is there a person?'")
+    return click.format_filename(text.strip())
+
+
+def _probability(text: str) -> float:
+    if not re.fullmatch(r"[\d.]+", str(text).strip()) or not 0 <= float(text) <= 1:
+        raise ValueError(f"expected a number from 0 to 1, found {text}")
+    return float(text)
+
+
+def _schema(text: str) -> dict[str, Any]:
+    try:
+        schema = json.loads(text if text.lstrip().startswith("{") else Path(text).read_bytes())
+    except OSError as error:
+        raise ValueError(f"expected a JSON schema, or a file of one ({error.strerror})") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"the schema is not JSON: {error}") from None
+    if not isinstance(schema, dict):
+        raise ValueError("expected the schema to be a JSON object")
+    return schema
+
+
+when_flag = click.option(
+    "--when",
+    type=_predicate,
+    multiple=True,
+    metavar="QUESTION",
+    help="A yes-or-no question about single frames; repeatable.",
+)
+schema_flag = click.option(
+    "--schema", type=_schema, metavar="FILE|JSON", help="Hold answers to a JSON schema."
+)
+zone_flag = click.option(
+    "--zone", type=Zone.parse, metavar="L,T,R,B", help="Look only here. The edges are fractions, from 0 to 1."
+)
+_RULE_FLAGS: dict[str, tuple[Callable[[str], float], str, str]] = {
+    "threshold": (_probability, "0..1", "The probability at which the answer turns yes."),
+    "hysteresis": (_probability, "0..1", "How far below that it turns no again."),
+    "min_duration": (seconds, "SECONDS", "How long it must stay yes to count."),
+    "min_gap": (seconds, "SECONDS", "How long it must stay no to end."),
+}
+
+
+def rule_flags(command: Command) -> Command:
+    for name, (kind, metavar, text) in reversed(_RULE_FLAGS.items()):
+        flag, default = "--" + name.replace("_", "-"), getattr(Rule, name)
+        command = click.option(
+            flag, type=kind, default=default, show_default=True, metavar=metavar, help=text
+        )(command)
+    return command
+
+
+def take_rule(flags: dict[str, Any]) -> Rule:
+    """Removes its flags."""
+    return Rule(**{field.name: flags.pop(field.name) for field in fields(Rule)})
+
+
+def refuse_flags(mode: str, *names: str) -> None:
+    """Those of these that were typed would do nothing."""
+    context = click.get_current_context()
+    for each in context.command.params:
+        if (
+            each.name in names
+            and context.get_parameter_source(each.name) is click.core.ParameterSource.COMMANDLINE
+        ):
+            shown = each.opts[-1] if isinstance(each, click.Option) else each.human_readable_name
+            raise click.UsageError(f"{shown} does not go with {mode}.")

@@ -1,4 +1,4 @@
-"""The HTTP client behind `ask`, `watch`, `run`, `bench` and the benchmarks."""
+"""The HTTP client behind `ask`, `watch`, `scan`, `run`, `bench` and the benchmarks."""
 
 import time
 import uuid
@@ -18,6 +18,7 @@ from flm_plugins.base import Report
 
 from ..settings import DEFAULT_MODEL, Settings
 from ..terminal import printable
+from .addresses import without_secrets
 
 _MAX_BUSY_SECONDS = 600
 
@@ -42,24 +43,35 @@ class Reply:
 
 
 class Client:
-    def __init__(self, url: str | None = None, api_key: str | None = None, model: str | None = None) -> None:
-        """No `url` means where `flm serve` listens, and no `model` the one that the server started with."""
-        self.url = _root_of(url) if url else _local_url()
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        model: str | None = None,
+        *,
+        sticky: bool = True,
+    ) -> None:
+        """No `url` means where `flm serve` listens, and no `model` the one that the server started with.
+
+        Behind a load balancer, a `sticky` client stays with the replica that has its frames cached.
+        """
+        root = _root_of(url) if url else _local_url()
+        self.url = without_secrets(root)
         self._name = model
-        # One session id for the client's life keeps its requests on the replica that has its frames cached.
-        headers = {"X-Session-ID": uuid.uuid4().hex, "Content-Type": "application/json"}
+        headers = {"Content-Type": "application/json"} | (
+            {"X-Session-ID": uuid.uuid4().hex} if sticky else {}
+        )
         if api_key:
             headers["Authorization"] = f"Bearer {api_key}"
         try:
-            is_local = httpx.URL(self.url).host in ("127.0.0.1", "localhost", "::1")
-            self._http = httpx.Client(
-                base_url=self.url,
+            self._http = http_client(
+                root,
+                base_url=root,
                 headers={name.encode(): value.encode() for name, value in headers.items()},
                 timeout=httpx.Timeout(600, connect=10),
-                trust_env=not is_local,  # A proxy from the environment cannot reach this machine.
             )
-        except httpx.InvalidURL as error:
-            raise ServerError(f"{url!r} is not a server's address: {error}") from None
+        except httpx.InvalidURL:
+            raise ServerError(f"{self.url!r} is not a server's address.") from None
 
     def __enter__(self) -> Self:
         return self
@@ -109,6 +121,13 @@ class Client:
         answer.seconds = time.perf_counter() - started
         return answer
 
+    def decide(self, part: Mapping[str, Any], questions: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+        """The answers of `/v1/decisions`."""
+        shown = [{"role": "user", "content": [part]}]
+        body = msgspec.json.encode({"model": self.model["id"], "input": shown, "questions": questions})
+        with self._request("POST", "/v1/decisions", body) as response:
+            return list(msgspec.json.decode(response.read())["answers"])
+
     def _stream(self, body: Mapping[str, Any]) -> Iterator[Any]:
         with self._request("POST", "/v1/chat/completions", msgspec.json.encode(body)) as response:
             for event in EventSource(response).iter_sse():
@@ -145,6 +164,20 @@ class Client:
             raise ServerAway(f"No answer from a server at {self.url} ({error}). {hint}") from None
         except msgspec.DecodeError:
             raise ServerError(f"What answers at {self.url} is not an flm-frames server.") from None
+
+
+def http_client(url: str, **options: Any) -> httpx.Client:
+    """A proxy from the environment cannot reach this machine."""
+    return httpx.Client(trust_env=httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"), **options)
+
+
+def parsed_answer(text: str, warn: Callable[[str], None]) -> Any:
+    """The JSON of an answer under a schema, or its text if it was cut short."""
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        warn("An answer was cut short, and is not JSON. Raise --max-tokens.")
+        return text
 
 
 def _explain(response: httpx.Response) -> str:

@@ -9,6 +9,11 @@ import pybase64
 from numpy.typing import NDArray
 from PIL import Image
 
+from flm_plugins.base import Picture
+from flm_plugins.base.change import with_key_frames
+
+from ..json_schemas import closed
+
 Part = dict[str, Any]
 Frames = Sequence[NDArray[np.uint8]] | NDArray[np.uint8]
 """Each frame is (height, width, 3)."""
@@ -19,6 +24,20 @@ MAX_SENT_PIXELS = 340_000
 
 def text_part(text: str) -> Part:
     return {"type": "text", "text": text}
+
+
+def user(*parts: Part) -> Part:
+    return {"role": "user", "content": list(parts)}
+
+
+def predicates(questions: Sequence[str]) -> list[Part]:
+    return [{"type": "predicate", "instructions": question} for question in questions]
+
+
+def schema_format(schema: Part | None) -> Part:
+    """The fields of a chat request that hold its answer to the schema, if there is one."""
+    wanted = {"type": "json_schema", "json_schema": {"schema": closed(schema or {})}}
+    return {} if schema is None else {"response_format": wanted}
 
 
 def raw_part(frames: Frames, **fields: Any) -> Part:
@@ -60,6 +79,30 @@ def video_part(
         "type": "video_url",
         "video_url": {"url": list(map(_png_url, frames)), "detail": detail, **fields},
     }
+
+
+class SingleFrames:
+    """One camera's frames, each as a part of its own. Raw ones name a key frame, which makes them cheaper."""
+
+    def __init__(self, *, raw: bool) -> None:
+        self._raw = raw
+        self._key: Picture | None = None
+
+    def of(self, frame: NDArray[np.uint8]) -> Part:
+        if not self._raw:
+            return png_part(frame)
+        (picture,) = with_key_frames([Picture(frame)], self._key)
+        self._key = picture.key_frame or picture
+        return video_part(
+            [frame], [0], 1, raw=True, key_frame=picture.key_frame.pixels if picture.key_frame else None
+        )
+
+
+def jpeg(frame: NDArray[np.uint8], longest: int = 1 << 15) -> bytes:
+    image, file = Image.fromarray(frame), io.BytesIO()
+    image.thumbnail((longest, longest))
+    image.save(file, "JPEG", quality=85)
+    return file.getvalue()
 
 
 def _png_url(frame: NDArray[np.uint8]) -> str:

@@ -1,19 +1,25 @@
 """Picture and video files on this machine, as parts of a message."""
 
+import math
 import re
+import stat
 from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
 import click
-from PIL import ImageFile
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageFile
 
 from flm_plugins.base import Report, RequestError
 
-from ..media.image import identify
+from ..media.image import identify, open_image_bytes
+from ..media.limits import Budget
 from ..media.video import MAX_SLICED_PIXELS, Selection, require_pyav
 from .api import Client
 from .content import MAX_SENT_PIXELS, Part, file_part, video_part
+from .zone import Zone
 
 _NEXT_JPEG = re.compile(rb"\xff\xd9.{0,128}?\xff\xd8\xff", re.DOTALL)
 
@@ -53,6 +59,21 @@ def part_of_file(
     except (OSError, RequestError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         raise click.ClickException(f"{path} cannot be sent{as_what}: {reason}") from None
+
+
+def read_picture(path: Path, zone: Zone) -> NDArray[np.uint8] | None:
+    """Its zone, at the size of a frame. None if the file is not a still picture."""
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise RequestError("it is not a regular file")
+    with path.open("rb") as file:
+        if not (picture := identify(file)) or _moves(picture, file):
+            return None
+        file.seek(0)
+        (decoded,) = open_image_bytes(file.read(), Budget(1, 0))()
+    image = Image.fromarray(zone.crop(decoded.pixels))
+    scale = math.sqrt(MAX_SENT_PIXELS / (image.width * image.height))
+    image.thumbnail((max(1, image.width * scale), max(1, image.height * scale)))
+    return np.asarray(image)
 
 
 def _moves(picture: ImageFile.ImageFile, file: BinaryIO) -> bool:

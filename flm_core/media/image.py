@@ -40,7 +40,10 @@ _JPEG_FILLER = b"".join(bytes([*range(254, 0, -3), 0xFF, restart]) for restart i
 
 
 def open_image(url: str, budget: Budget, max_slices: int = MAX_SLICES, *, enlarge: bool = False) -> Decode:
-    data = read_url(url, budget)
+    return open_image_bytes(read_url(url, budget), budget, max_slices, enlarge=enlarge)
+
+
+def open_image_bytes(data: bytes, budget: Budget, max_slices: int = 1, *, enlarge: bool = False) -> Decode:
     image = identify(io.BytesIO(data))
     if image is None:
         raise RequestError(

@@ -8,7 +8,7 @@ from itertools import islice
 
 import av
 
-from flm_core.client.sources import video_frames
+from flm_core.client.sources import Feed
 from tests.media.samples import numbered, video
 
 
@@ -31,7 +31,7 @@ def serving(data):
 
 
 def test_time_goes_on_when_a_stream_that_ran_ahead_comes_again(capsys):
-    with serving(video(numbered(40), "mpegts")) as url, closing(video_frames(url, 1, live=True)) as source:
+    with serving(video(numbered(40), "mpegts")) as url, closing(Feed(url, 1, live=True).frames()) as source:
         frames = list(islice(source, 6))
     assert [round(frame.position) for frame in frames] == list(range(6))
     assert "reconnecting" in capsys.readouterr().err
@@ -40,7 +40,7 @@ def test_time_goes_on_when_a_stream_that_ran_ahead_comes_again(capsys):
 def test_a_recording_that_is_cut_short_says_so_over_http_too(capsys):
     data = video(numbered(90), "matroska", "mjpeg")
     with serving(data[: len(data) // 2]) as url:
-        assert len(list(video_frames(url, 1, live=False))) == 5
+        assert len(list(Feed(url, 1).frames())) == 5
     assert "cut short" in capsys.readouterr().err
 
 
@@ -54,5 +54,5 @@ def test_a_last_frame_that_is_held_is_no_cut(capsys):
             packet.stream = stream
             output.mux(packet)
     with serving(file.getvalue()) as url:
-        assert list(video_frames(url, 1, live=False))
+        assert list(Feed(url, 1).frames())
     assert "cut short" not in capsys.readouterr().err

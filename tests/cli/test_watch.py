@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flm_core.client.sources import Pace, video_frames
+from flm_core.client.sources import Feed, Pace
 from flm_core.client.windows import LatestWindows, every_window
 from tests.media.samples import numbered, video
 from tests.support import free_port
@@ -69,7 +69,7 @@ def test_a_live_pipe_that_outruns_the_model_loses_its_oldest_frames(scripted_ser
 
 def test_a_recording_taken_as_live_plays_at_its_own_speed(tmp_path):
     (tmp_path / "clip.mkv").write_bytes(video(FRAMES[:6], "matroska", "ffv1"))
-    first, last = video_frames(str(tmp_path / "clip.mkv"), fps=2, live=True)
+    first, last = Feed(str(tmp_path / "clip.mkv"), fps=2, live=True).frames()
     assert last.position == 0.5 and last.arrived - first.arrived > 0.4
 
 

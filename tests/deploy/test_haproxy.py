@@ -8,6 +8,8 @@ import socket
 import numpy as np
 import pytest
 
+from tests.cli.command import flm
+from tests.media.samples import saved
 from tests.support import ROOT, TOY, Server, content_of, raw_part, text_part, wait_until
 from tests.support.scripts import job_of, script
 
@@ -64,6 +66,13 @@ def test_follow_ups_hit_the_cache_and_both_replicas_work(proxy):
         assert second.json()["usage"]["prompt_tokens_details"]["cached_tokens"] > 2 * 66
         used.add(answered_by(proxy, first))
     assert used == set(proxy.replicas)
+
+
+def test_a_scan_keeps_both_replicas_busy(proxy, tmp_path):
+    for seed in range(8):
+        (tmp_path / f"{seed}.png").write_bytes(saved(red_clip(seed)[0], "PNG"))
+    assert flm("scan", tmp_path, "--choice", "red,blue", "--url", proxy.url).stdout.count(".png red") == 8
+    assert all("POST /v1/decisions 200" in replica.log for replica in proxy.replicas)
 
 
 def test_frame_ids_are_found_again(proxy):

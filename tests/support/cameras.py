@@ -41,3 +41,12 @@ def walk(count, name="coffee", width=398, height=224):
     return np.stack(
         [shot(planted(background, 100, 10 + 30 * step, 40, 14), seed=step) for step in range(count)]
     )
+
+
+def yard(second, visited):
+    """A dim, noisy scene. A visitor is white, and moves."""
+    pixels = scene(width=160, height=96) * 0.5
+    return shot(
+        planted(pixels, 30, 10 + int(second) % 9 * 15, 40, 14, 255) if visited else pixels,
+        seed=int(10 * second),
+    )

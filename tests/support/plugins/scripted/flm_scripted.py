@@ -195,6 +195,22 @@ class Formal(Scripted):
     capabilities = Capabilities(structured_output=True)
 
 
+class Sensing(Scripted):
+    """Says yes if a picture's brightest pixel is white, after SCRIPTED_PAUSE seconds."""
+
+    name = "sensing:1"
+    capabilities = Capabilities(vision=True, scoring=True)
+
+    def score(self, messages, questions):
+        def steps():
+            time.sleep(float(os.environ.get("SCRIPTED_PAUSE", 0)))
+            said = "yes" if messages[-1].pictures[-1].pixels.max() > 230 else "no"
+            for index, question in enumerate(questions):
+                yield Scores(index, tuple(0.0 if a.lower() == said else -3.0 for a in question.answers))
+
+        return Plan(steps(), 20, state_bytes=0)
+
+
 class Watching(Scripted):
     name = "watching:1"
     capabilities = Capabilities(vision=True, raw_frames=True, video=True)
@@ -244,4 +260,4 @@ class Damaged(Plain):
 
 @hookimpl
 def flm_models():
-    return [Scripted, Seeing, Formal, Watching, Plain, Absent, Unloadable, Damaged]
+    return [Scripted, Seeing, Formal, Sensing, Watching, Plain, Absent, Unloadable, Damaged]
