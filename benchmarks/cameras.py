@@ -68,7 +68,7 @@ def serve(model: str, port: int | None = None, *flags: object) -> Server:
 
 
 @click.group(help=__doc__)
-@click.option("--model", default="smolvlm:256m", show_default=True)
+@click.option("--model", default="smolvlm2:500m", show_default=True)
 @click.pass_context
 def main(context: click.Context, model: str) -> None:
     WORK.mkdir(parents=True, exist_ok=True)
