@@ -19,6 +19,8 @@ from .cameras import Flags
 from .flags import take_rule
 
 ALERT_FPS = 2
+_LIVE_PATIENCE = 30
+"""Seconds. No camera is looked at while the server is waited for."""
 
 
 def raise_alerts(shared: Flags, named: dict[str, Flags] | None) -> None:
@@ -31,6 +33,8 @@ def raise_alerts(shared: Flags, named: dict[str, Flags] | None) -> None:
         client = stack.enter_context(Client(shared["url"], shared["api_key"], shared["model"]))
         receivers = _receivers(shared, cameras, stack)
         click.echo(f"Watching with {client.model['id']}.", err=True)
+        if any(camera.feed.live for camera in cameras):
+            client.patience = _LIVE_PATIENCE
         monitor = Monitor(cameras, client)
         stack.callback(lambda: click.echo(monitor.savings.told("frames"), err=True))
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # So that what waits is still delivered.
@@ -57,7 +61,9 @@ def _camera(name: str, flags: Flags, *, patient: bool) -> Camera:
 
 
 def _receivers(shared: Flags, cameras: Sequence[Camera], stack: ExitStack) -> list[Callable[[Alert], None]]:
-    couriers = [Courier("the webhook", webhook(shared["webhook"]))] if shared["webhook"] else []
+    receivers: list[Callable[[Alert], None]] = []
+    if shared["webhook"]:
+        receivers.append(stack.enter_context(Courier("the webhook", webhook(shared["webhook"]))).post)
     if shared["mqtt"]:
         try:
             from ..client.mqtt import Broker
@@ -65,10 +71,9 @@ def _receivers(shared: Flags, cameras: Sequence[Camera], stack: ExitStack) -> li
             raise click.ClickException(
                 "MQTT needs the mqtt extra: in a clone, pip install '.[mqtt]'."
             ) from None
-        couriers.append(
-            Courier("the MQTT broker", stack.enter_context(Broker(shared["mqtt"], cameras)).deliver)
-        )
-    return [stack.enter_context(courier).post for courier in couriers]
+        broker = stack.enter_context(Broker(shared["mqtt"], cameras))
+        receivers += [broker.set_states, stack.enter_context(Courier("the MQTT broker", broker.deliver)).post]
+    return receivers
 
 
 def _print(alert: Alert, *, as_json: bool) -> None:

@@ -114,9 +114,10 @@ def scan(
 def _settle_question(words: tuple[str, ...], flags: dict[str, Any], chapter: str) -> list[Path]:
     """Complete the flags that say what to ask. Returns the words that are paths."""
     *paths, last = words
-    looks_like_a_file = os.path.lexists(last) or re.search(r"\.\w{1,4}$|[/\\]$", last)  # noqa: PTH
-    if paths and not (looks_like_a_file or flags["when"] or flags["question"] or flags["summary"]):
-        flags["question"] = click.format_filename(last)
+    if any(re.match(r"\w+://", word) for word in words):
+        raise click.UsageError("flm scan reads files. For a stream, use flm watch.")
+    if paths and _is_a_question(last) and not (flags["when"] or flags["question"] or flags["summary"]):
+        flags["question"] = last
     else:
         paths.append(last)
 
@@ -139,11 +140,18 @@ def _settle_question(words: tuple[str, ...], flags: dict[str, Any], chapter: str
     default = (
         chapter if flags["summary"] else "What is this?" if flags["choices"] else "Describe this in JSON."
     )
-    flags["question"] = flags["question"] or default
+    flags["question"] = click.format_filename(flags["question"] or default)
+    flags["choices"] = list(map(click.format_filename, flags["choices"]))
     flags["fps"] = flags["fps"] or (1 if flags["when"] else _FRAMES_IN_A_STRETCH / flags["every"])
     flags["when"] = list(dict.fromkeys(flags["when"]))
     flags["zone"] = flags["zone"] or Zone()
     return list(map(Path, paths))
+
+
+def _is_a_question(word: str) -> bool:
+    """Rather than a path, even one that is mistyped."""
+    like_a_path = re.search(r"^[/.~]|^\w:\\|[/\\]$|\.[a-zA-Z]\w{1,3}$|^[\w/\\.-]+$", word, re.ASCII)
+    return not like_a_path and not os.path.lexists(word)
 
 
 def _check_files(files: list[Path], outputs: dict[str, Path]) -> None:
@@ -152,6 +160,8 @@ def _check_files(files: list[Path], outputs: dict[str, Path]) -> None:
         raise click.ClickException("There are no pictures or videos there.")
     if "vtt" in outputs and len(files) > 1:
         raise click.UsageError(f"--vtt is for one video, and there are {len(files)} files.")
+    if len({path.resolve() for path in outputs.values()}) < len(outputs):
+        raise click.UsageError("--csv, --vtt and --html each need a file of their own.")
     for kind, path in outputs.items():
         if not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
             raise click.UsageError(f"--{kind}: {path.parent} is not a folder that can be written to.")

@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -49,17 +49,13 @@ def _size(text: str) -> tuple[int, int]:
 
 def _address(scheme: str) -> Callable[[str], str]:
     def check(text: str) -> str:
-        try:
+        import httpx
+
+        with suppress(ValueError, httpx.InvalidURL):  # Their messages may quote a password.
             parts = urlsplit(url := text.strip() if "://" in text else f"{scheme}://{text.strip()}")
-            if (
-                parts.scheme in (scheme, f"{scheme}s")
-                and parts.hostname
-                and parts.port != 0
-                and url.isprintable()
-            ):
+            host = httpx.URL(url).host.encode("idna")
+            if parts.scheme in (scheme, f"{scheme}s") and host and parts.port != 0:
                 return url
-        except ValueError:  # Its message may quote a password.
-            pass
         raise ValueError(
             f"expected {scheme}[s]://[USER:PASSWORD@]HOST[:PORT], with any / # ? in a password %-encoded"
         )

@@ -20,8 +20,6 @@ from ..settings import DEFAULT_MODEL, Settings
 from ..terminal import printable
 from .addresses import without_secrets
 
-_MAX_BUSY_SECONDS = 600
-
 
 class ServerError(click.ClickException):
     """The server refused or failed a request."""
@@ -58,6 +56,8 @@ class Client:
         root = _root_of(url) if url else _local_url()
         self.url = without_secrets(root)
         self._name = model
+        self.patience = 600.0
+        """Seconds to wait for a server that is silent, or says that it is busy."""
         headers = {"Content-Type": "application/json"} | (
             {"X-Session-ID": uuid.uuid4().hex} if sticky else {}
         )
@@ -68,7 +68,6 @@ class Client:
                 root,
                 base_url=root,
                 headers={name.encode(): value.encode() for name, value in headers.items()},
-                timeout=httpx.Timeout(600, connect=10),
             )
         except httpx.InvalidURL:
             raise ServerError(f"{self.url!r} is not a server's address.") from None
@@ -147,13 +146,15 @@ class Client:
         waited = 0
         try:
             while True:
-                with self._http.stream(method, path, content=body) as response:
+                with self._http.stream(
+                    method, path, content=body, timeout=httpx.Timeout(self.patience, connect=10)
+                ) as response:
                     if response.status_code in accept:
                         yield response
                         return
                     message = _explain(response)
                     pause = response.headers.get("Retry-After", "")
-                if not pause.isdecimal() or waited > _MAX_BUSY_SECONDS:
+                if not pause.isdecimal() or waited > self.patience:
                     raise (ServerAway if response.status_code in (502, 503, 504) else ServerError)(message)
                 if not waited:
                     click.echo(f"Waiting: {message}", err=True)

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Self
 
 import click
-import httpx
 
 from .api import http_client
 from .monitor import Alert
@@ -86,7 +85,7 @@ def webhook(url: str) -> Callable[[Alert], None]:
         try:
             with http.stream("POST", url, json=alert) as response:
                 status = response.status_code
-        except httpx.HTTPError as error:
+        except Exception as error:  # httpx lets some through, such as those of a proxy's settings.
             raise Undelivered(type(error).__name__) from None
         if status >= 300:
             raise Undelivered(f"HTTP {status}", final=status < 500 and status not in (408, 429))

@@ -64,7 +64,7 @@ def part_of_file(
 def read_picture(path: Path, zone: Zone) -> NDArray[np.uint8] | None:
     """Its zone, at the size of a frame. None if the file is not a still picture."""
     if not stat.S_ISREG(path.stat().st_mode):
-        raise RequestError("it is not a regular file")
+        raise RequestError("it is neither a regular file nor a folder that can be listed")
     with path.open("rb") as file:
         if not (picture := identify(file)) or _moves(picture, file):
             return None

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
+import click
 import msgspec
 
 
@@ -24,8 +25,13 @@ class Journal:
         self.recalled = 0
 
     def __enter__(self) -> Self:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._path.touch(0o600)
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._path.touch(0o600)
+        except OSError as error:
+            raise click.FileError(
+                str(self._path), f"{error.strerror}. Set FLM_MODEL_PATH to another folder."
+            ) from None
         for line in self._path.read_bytes().splitlines():
             with suppress(msgspec.DecodeError):  # A line that was being written when the power went.
                 self._answers.update([msgspec.json.decode(line, type=tuple[str, Any])])

@@ -37,6 +37,11 @@ class Trigger(Generic[F]):
         self._moment: Moment[F] | None = None
         self._started = False
 
+    @property
+    def unsure(self) -> bool:
+        """Whether the answer has turned yes, and not yet stayed so for long enough."""
+        return self._moment is not None and not self._started
+
     def update(
         self, at: float, probability: float, frame: F
     ) -> tuple[Literal["start", "end"], Moment[F]] | None:

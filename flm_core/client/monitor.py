@@ -51,9 +51,17 @@ class _Watched:
         self.waiting: Frame | None = None
         """To be asked about."""
         self.urgency = Urgency.STILL
+        self.was_still = False
+        self.stirred: Frame | None = None
+        """The first frame of a change that followed stillness, until that change has been asked about."""
         self.last: Frame | None = None
         self.served = time.monotonic()
         self.away = False
+
+    @property
+    def rank(self) -> tuple[bool, int, float]:
+        """The least goes next. A yes is followed up at once, or a short visit would be over first."""
+        return not any(trigger.unsure for trigger in self.triggers), -self.urgency, self.served
 
     @property
     def can_take(self) -> bool:
@@ -79,7 +87,7 @@ class Monitor:
             for watched, frame in self._take_frames():
                 yield from self._look(watched, frame) if frame else self._check_presence(watched)
             if due := [watched for watched in self._watched if watched.waiting]:
-                yield from self._ask(min(due, key=lambda watched: (-watched.urgency, watched.served)))
+                yield from self._ask(min(due, key=lambda watched: watched.rank))
             for watched in [
                 each for each in self._watched if each.ended and not (each.newest or each.waiting)
             ]:
@@ -119,11 +127,13 @@ class Monitor:
         urgency = watched.gate.urgency([frame])
         if watched.waiting:
             self.savings.dropped += 1
-            if (
-                urgency >= watched.urgency
-            ):  # Otherwise something came and went, and is still to be asked about.
-                watched.waiting, watched.urgency = frame, urgency
-        elif urgency:
+        changed = urgency is Urgency.CHANGED
+        if changed and watched.was_still and not watched.stirred:
+            watched.stirred = frame
+        watched.was_still = not changed
+        if watched.waiting and urgency < watched.urgency:
+            return  # Something came and went, and is still to be asked about.
+        if urgency:
             watched.waiting, watched.urgency = frame, urgency
         else:
             self.savings.still += 1
@@ -135,16 +145,16 @@ class Monitor:
         if (
             feed.live
             and time.monotonic() > deadline
-            and not (watched.away or watched.waiting or watched.ended)
+            and not (watched.away or watched.newest or watched.waiting or watched.ended)
         ):
             watched.away, watched.gate = True, Gate()
             yield from self._finish_moments(watched)
             yield _alert("offline", watched, last)
 
     def _ask(self, watched: _Watched) -> Iterator[Alert]:
-        camera, frame = watched.camera, watched.waiting
+        camera, frame, stirred = watched.camera, watched.waiting, watched.stirred
         assert frame
-        watched.waiting, watched.served = None, time.monotonic()
+        watched.waiting, watched.stirred, watched.served = None, None, time.monotonic()
         try:
             answers = self._client.decide(watched.parts.of(frame.pixels), predicates(camera.questions))
         except ServerError as error:
@@ -162,6 +172,9 @@ class Monitor:
         self.savings.asked += 1
         watched.gate.note_asked([frame])
         watched.probabilities = [answer["probability"] for answer in answers]
+        if stirred and stirred is not frame:
+            # The frames that could have confirmed a yes were dropped, so the answer stands for them too.
+            yield from self._judge(watched, stirred)
         yield from self._judge(watched, frame)
 
     def _judge(self, watched: _Watched, frame: Frame) -> Iterator[Alert]:

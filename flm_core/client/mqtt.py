@@ -52,14 +52,17 @@ class Broker:
             self._mqtt.publish(self._status, "offline", qos=1, retain=True).wait_for_publish(1)
         self._mqtt.disconnect()
 
-    def deliver(self, alert: Alert) -> None:
+    def set_states(self, alert: Alert) -> None:
+        """It does not wait. Unlike events, states need no queue: only the latest counts."""
         states = dict(_states(alert))
         with self._lock:
             self._retained |= states
-            if not self._mqtt.is_connected():
-                raise Undelivered(self._problem)
-            for topic, payload in states.items():
+            for topic, payload in states.items() if self._mqtt.is_connected() else ():
                 self._mqtt.publish(topic, payload, qos=1, retain=True)
+
+    def deliver(self, alert: Alert) -> None:
+        if not self._mqtt.is_connected():
+            raise Undelivered(self._problem)
         sent = self._mqtt.publish(f"{_topic(alert['source'])}/events", json.dumps(alert), qos=1)
         with suppress(RuntimeError, ValueError):  # paho's words for a connection that has just broken.
             sent.wait_for_publish(_ACKNOWLEDGE_SECONDS)

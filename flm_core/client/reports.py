@@ -11,7 +11,7 @@ import jinja2
 import pybase64
 
 from ..terminal import one_line
-from .scanning import SUMMARY, Findings, Row
+from .scanning import Findings, Row
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
@@ -36,7 +36,7 @@ def as_line(row: Row) -> str:
 def caption(row: Row) -> str:
     said = row.question if row.answer is None else _as_text(row.answer)
     chance = "" if row.probability is None else f" ({row.probability:.2f})"
-    return f"{SUMMARY}: {said}" if row.question == SUMMARY else said + chance
+    return f"Summary: {said}" if row.is_summary else said + chance
 
 
 def clock(seconds: float) -> str:
@@ -65,7 +65,7 @@ def as_webvtt(findings: Sequence[Findings]) -> str:
         whole, milliseconds = divmod(round(1000 * seconds), 1000)
         return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}.{milliseconds:03}"
 
-    rows = (row for each in findings for row in each.rows if row.end > row.start and row.question != SUMMARY)
+    rows = (row for each in findings for row in each.rows if row.end > row.start and not row.is_summary)
     cues = (
         f"\n{stamp(row.start)} --> {stamp(row.end)}\n{html.escape(one_line(caption(row)), quote=False)}\n"
         for row in sorted(rows, key=lambda row: row.start)

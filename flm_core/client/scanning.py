@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,7 +18,7 @@ import click
 from flm_plugins.base import Report, RequestError
 
 from ..terminal import one_line
-from .api import Client, ServerAway, parsed_answer
+from .api import Client, ServerAway, ServerError, parsed_answer
 from .content import (
     Part,
     SingleFrames,
@@ -37,7 +38,6 @@ from .stillness import Gate, Savings
 from .zone import Zone
 
 CHAPTER = "Describe this in one sentence."
-SUMMARY = "Summary"
 
 _NOT_MEDIA = {
     ".csv",
@@ -54,6 +54,7 @@ _NOT_MEDIA = {
     ".xml",
     ".xmp",
 }
+_ABOUT_THE_PICTURE = re.compile(r"\w+\[0\]\.content\[0\]: (.*)")
 _CHAPTERS_AT_ONCE = 24
 _RETRIES = 3
 """A load balancer takes a few seconds to notice that a replica has gone."""
@@ -85,6 +86,7 @@ class Row:
     probability: float | None = None
     answer: Any = None
     thumbnail: bytes | None = None
+    is_summary: bool = False
 
 
 @dataclass
@@ -116,10 +118,13 @@ def files_in(paths: Iterable[Path]) -> Iterator[Path]:
     for path in paths:
         if not path.is_dir():
             yield path
-        for folder, inner, names in os.walk(path):
+            continue
+        failures: list[OSError] = []
+        for folder, inner, names in os.walk(path, onerror=failures.append):
             inner[:] = sorted(name for name in inner if not name.startswith("."))
             found = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
             yield from (file for file in found if file.suffix.lower() not in _NOT_MEDIA)
+        yield from (Path(failure.filename) for failure in failures)  # To be named among the bad files.
 
 
 class Scanner:
@@ -245,7 +250,13 @@ class Scanner:
         """Each sample, with the answer that stands for it and the frame that got that answer."""
         for sample in samples:
             if sample.answer and sample.frame:
-                standing = sample.answer.result(), sample.frame
+                try:
+                    standing = sample.answer.result(), sample.frame
+                except ServerError as error:
+                    if not (reason := _ABOUT_THE_PICTURE.match(error.message)):
+                        raise
+                    sample.findings.problem = f"is refused by the model: {reason[1]}"
+                    return
             report(sample.end / sample.findings.duration if sample.findings.duration else 1)
             yield sample, *standing
 
@@ -292,7 +303,14 @@ class Scanner:
             texts.append(text)
             yield chapter
         if texts and findings.duration:
-            yield Row(findings.source, 0, findings.duration, SUMMARY, answer=self._summarise(texts))
+            yield Row(
+                findings.source,
+                0,
+                findings.duration,
+                "Summary",
+                answer=self._summarise(texts),
+                is_summary=True,
+            )
 
     def _stretch(self, sample: _Sample, answer: Any, frame: Frame) -> Row:
         search, thumbnail = self._search, self._thumbnail(frame) if sample.answer else None

@@ -104,6 +104,7 @@ def test_no_password_is_shown(more, encoded):
     for form in "me:{}@cam/live", "cam/live?user=me&password={}", "cam/user=me_password={}_channel=1":
         shown = without_secrets("rtsp://" + form.format(secret))
         assert "s3" not in shown and "cret" not in shown
+    assert [without_secrets(each) for each in ("me:s3cret@cam/1", "C:\\a@b.mp4")] == ["cam/1", "C:\\a@b.mp4"]
     assert without_secrets("rtsp://me:a@b@cam:554/live/1") == "rtsp://cam:554/live/1"
 
 
@@ -217,6 +218,7 @@ def test_a_courier_retries_in_order_waits_for_nobody_and_reports_each_loss(monke
         ("[cameras.door]\nzone = [0, 0, 640, 480]", "cameras.door.zone: expected LEFT"),
         ('[cameras.door]\nwebhook = "a"', "cameras.door.webhook: no such key here; it belongs above"),
         ('mqtt = "mqtt://me:s3cret/@a"\n[cameras.a]', "mqtt: expected mqtt[s]://"),
+        ('webhook = "http://nas..lan/"\n[cameras.a]', "webhook: expected http[s]://"),
         ('[cameras]\ndoor = "rtsp://me:s3cret@a"', "cameras.door: expected a table"),
         ("[cameras.door]\nsource = rtsp://me:s3cret@a", "line 2"),
     ],
@@ -232,6 +234,30 @@ def test_flags_that_would_do_nothing_and_a_model_that_cannot_decide_are_refused(
     assert "--window does not go" in flm("watch", clip, "--when", WHEN, "--window", 2, code=2).stderr
     unable = flm("watch", clip, "--when", WHEN, "-m", "seeing:1", "--url", scripted_server.url, code=1)
     assert "does not take decisions" in unable.stderr
+
+
+def test_a_short_visit_is_caught_among_busy_cameras_and_a_slow_model(tmp_path):
+    for name, visits in ("busy", range(22)), ("door", range(14, 18)):
+        frames = [yard(second, second in visits) for second in range(22)]
+        (tmp_path / f"{name}.mkv").write_bytes(video(frames, "matroska", "ffv1", rate=2))
+    names = {"a": "busy", "b": "busy", "c": "busy", "door": "door"}
+    (tmp_path / "cameras.toml").write_text(
+        "".join(f"[cameras.{n}]\nsource = '{tmp_path / kind}.mkv'\n" for n, kind in names.items())
+    )
+    with Server("sensing:1", plugins=["scripted"], env={"SCRIPTED_PAUSE": 0.5}) as server:
+        done = flm(
+            "watch",
+            "--config",
+            tmp_path / "cameras.toml",
+            "--when",
+            WHEN,
+            "--live",
+            "--json",
+            "--url",
+            server.url,
+        )
+    events = [(event["source"], event["event"]) for event in json_lines(done.stdout)]
+    assert sorted(events) == [(name, kind) for name in names for kind in ("end", "start")]
 
 
 @pytest.mark.full

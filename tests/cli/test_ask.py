@@ -1,5 +1,4 @@
 import json
-import re
 import subprocess
 import sys
 
@@ -13,7 +12,6 @@ from tests.support import ROOT, Server, free_port
 from .command import colours_in, digests, flm, seen, solid, started
 
 FRAMES = np.random.default_rng(0).integers(0, 256, (8, 16, 24, 3), dtype=np.uint8)
-VTEST = "/usr/share/doc/opencv-doc/examples/data/vtest.avi"
 
 
 @pytest.fixture
@@ -114,10 +112,3 @@ def test_the_example_sends_a_clip(toy_server, tmp_path):
     assert colours_in(send().stdout) == ["green", "blue"]
     assert "not a whole number of 400x224" in send("--size", "400x224").stderr
     assert "--max-raw-frames" in send("--size", "1x1").stderr
-
-
-@pytest.mark.full
-def test_smolvlm_says_something_true_of_people_crossing_a_square():
-    with Server("smolvlm:256m", "--precision", "int8", env={"HF_HUB_OFFLINE": None}, timeout=600) as server:
-        arguments = [VTEST, "What is happening?", "--max-frames", 3, "--max-tokens", 48, "--url", server.url]
-        assert re.search("people|pedestrian|walking", flm("ask", *arguments).stdout, re.IGNORECASE)

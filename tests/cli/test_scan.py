@@ -87,6 +87,7 @@ def test_a_folder_with_odd_names_and_broken_files_becomes_one_table(toy_server, 
         ".hidden": b"",
     }.items():
         (folder / name).write_bytes(data)
+    (folder / "a thin one.png").write_bytes(saved(np.zeros((1, 4000, 3), np.uint8), "PNG"))
     os.mkfifo(folder / "pipe.jpg")
     (tmp_path / "schema.json").write_text(
         '{"properties": {"on": {"type": "boolean"}}, "required": ["on"], "type": "object"}', "utf-16"
@@ -97,7 +98,11 @@ def test_a_folder_with_odd_names_and_broken_files_becomes_one_table(toy_server, 
     assert [row["source"] for row in rows] == [
         f"{folder}/{name}".replace("\udce9", "\ufffd") for name in names
     ]
-    assert all(row["answer.on"] in ("true", "false") for row in rows) and "4 of 8 files could not" in log
+    assert (
+        all(row["answer.on"] in ("true", "false") for row in rows)
+        and "5 of 9 files could not" in log
+        and "thin one.png: is refused" in log
+    )
     assert all(
         f"{name}: cannot be read" in log for name in ("cut.jpg", "empty.png", "pipe.jpg", "missing.jpg")
     )
@@ -141,6 +146,9 @@ def test_after_ctrl_c_it_resumes_and_asks_nothing_twice(tmp_path):
         ((), "Say what to ask"),
         (("--when", "?", "--summary"), "--summary does not go with --when"),
         (("Who?", "--threshold", 0.5), "--threshold does not go"),
+        (("snapshts",), "Say what to ask"),
+        (("rtsp://me:s3cret@cam/", "--when", "?"), "use flm watch"),
+        (("Who?", "--csv", "out", "--html", "out"), "a file of their own"),
         (("--choice", "one"), "at least two"),
         (("--schema", "{no}"), "not JSON"),
         (("Who?", "--every", 0), "above 0"),

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -23,6 +24,7 @@ from flm_plugins.base.runtime.tuning.probes import Probes
 from flm_plugins.base.runtime.tuning.scenes import built_in_requests
 from flm_plugins.base.testing import ModelContract
 from flm_plugins.smolvlm import SmolVlm
+from tests.cli.command import flm
 from tests.media.samples import b64, saved
 from tests.smolvlm import served
 from tests.support import content_of, image_part, raw_part, text_part
@@ -105,11 +107,9 @@ class TestFp32:
         def chance(answer):
             ids = processor.tokenizer(f" {answer}", add_special_tokens=False, return_tensors="pt").input_ids
             whole = torch.cat([inputs.input_ids, ids], 1)
-            logits = model(whole, image_hidden_states=seen).logits[0, -ids.shape[1] - 1 : -1]
+            logits = model(whole, pixel_values=inputs.pixel_values).logits[0, -ids.shape[1] - 1 : -1]
             return float(logits.softmax(-1).gather(1, ids.T).double().prod())
 
-        with torch.inference_mode():
-            seen = model(**inputs).image_hidden_states
         expected = np.array([sum(map(chance, Option(option).spellings)) for option in options])
         expected[2] -= expected[0]
         question = {
@@ -191,6 +191,13 @@ class TestDefaultPrecision:
             assert "cat" in asyncio.run(agents.Runner.run(agent, shown)).final_output.lower() and logged == [
                 "cat"
             ]
+
+    def test_flm_ask_says_something_true_of_people_crossing_a_square(self, server):
+        clip = "/usr/share/doc/opencv-doc/examples/data/vtest.avi"
+        said = flm(
+            "ask", clip, "What is happening?", "--max-frames", 3, "--max-tokens", 48, "--url", server.url
+        )
+        assert re.search("people|pedestrian|walking", said.stdout, re.IGNORECASE)
 
     def test_it_continues_an_answer(self, server):
         messages = [
