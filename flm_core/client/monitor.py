@@ -6,6 +6,7 @@ Each camera has a thread that only decodes. One loop skips what is still, and as
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -54,14 +55,20 @@ class _Watched:
         self.was_still = False
         self.stirred: Frame | None = None
         """The first frame of a change that followed stillness, until that change has been asked about."""
+        self.calm: Gate | None = None
+        """As the gate was before that change, until the first frame after its answer."""
         self.last: Frame | None = None
         self.served = time.monotonic()
         self.away = False
 
     @property
+    def unsure(self) -> bool:
+        return any(trigger.unsure for trigger in self.triggers)
+
+    @property
     def rank(self) -> tuple[bool, int, float]:
         """The least goes next. A yes is followed up at once, or a short visit would be over first."""
-        return not any(trigger.unsure for trigger in self.triggers), -self.urgency, self.served
+        return not self.unsure, -self.urgency, self.served
 
     @property
     def can_take(self) -> bool:
@@ -124,6 +131,10 @@ class Monitor:
         if watched.away:
             watched.away = False
             yield _alert("online", watched, frame)
+        calm, watched.calm = watched.calm, None
+        if calm and watched.unsure and calm.urgency([frame]) is Urgency.CHANGED:
+            # What stirred a still scene is still there. A second answer would double the alert's delay.
+            yield from self._judge(watched, frame)
         urgency = watched.gate.urgency([frame])
         if watched.waiting:
             self.savings.dropped += 1
@@ -170,6 +181,7 @@ class Monitor:
             self._trouble = ""
             click.echo("The server answers again.", err=True)
         self.savings.asked += 1
+        watched.calm = copy(watched.gate) if stirred and camera.feed.live else None
         watched.gate.note_asked([frame])
         watched.probabilities = [answer["probability"] for answer in answers]
         if stirred and stirred is not frame:

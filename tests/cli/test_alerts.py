@@ -260,6 +260,21 @@ def test_a_short_visit_is_caught_among_busy_cameras_and_a_slow_model(tmp_path):
     assert sorted(events) == [(name, kind) for name in names for kind in ("end", "start")]
 
 
+def test_a_still_camera_that_stirs_needs_one_answer_and_a_flash_is_no_event(tmp_path):
+    frames = [yard(second, second == 6 or second >= 14) for second in range(18)]
+    (tmp_path / "door.mkv").write_bytes(video(frames, "matroska", "ffv1", rate=2))
+    with (
+        Server("sensing:1", plugins=["scripted"], env={"SCRIPTED_PAUSE": 0.6}) as server,
+        started(
+            "watch", tmp_path / "door.mkv", "--when", WHEN, "--live", "--json", "--url", server.url
+        ) as process,
+    ):
+        event, answers = json.loads(process.stdout.readline()), server.log.count("POST")
+    assert (
+        event["start"] == 7 and answers <= 4
+    )  # The first frame, the flash, the frame after it, and the visitor.
+
+
 @pytest.mark.full
 def test_cameras_the_server_and_the_broker_come_and_go(tmp_path):
     state, port, broker_port = ["quiet"], free_port(), free_port()
