@@ -118,6 +118,8 @@ def _settle_question(words: tuple[str, ...], flags: dict[str, Any], chapter: str
         raise click.UsageError("flm scan reads files. For a stream, use flm watch.")
     if paths and _is_a_question(last) and not (flags["when"] or flags["question"] or flags["summary"]):
         flags["question"] = last
+    elif paths and not os.path.lexists(last) and not Path(last).suffix:
+        raise click.UsageError(f"There is no path {last!r}. To ask that, give it to --question or --when.")
     else:
         paths.append(last)
 

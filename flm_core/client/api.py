@@ -173,12 +173,12 @@ def http_client(url: str, **options: Any) -> httpx.Client:
 
 
 def parsed_answer(text: str, warn: Callable[[str], None]) -> Any:
-    """The JSON of an answer under a schema, or its text if it was cut short."""
+    """The JSON of an answer under a schema, or None if it was cut short."""
     try:
         return msgspec.json.decode(text)
     except msgspec.DecodeError:
         warn("An answer was cut short, and is not JSON. Raise --max-tokens.")
-        return text
+        return None
 
 
 def _explain(response: httpx.Response) -> str:

@@ -156,6 +156,10 @@ class Scanner:
                 yield row
             if findings.problem:
                 _warn(findings, findings.problem)
+            for question, curve in findings.curves.items():
+                if all(row.question != question for row in findings.rows):
+                    highest = max(probability for _, probability in curve)
+                    _warn(findings, f"no moment for {question!r}; its highest probability was {highest:.2f}.")
 
     def _samples(self, file: Path) -> Iterator[_Sample]:
         """The first only announces the file, so that one that cannot be read has its turn too."""

@@ -237,6 +237,9 @@ def _open(source: Source, live: bool) -> av.container.InputContainer:
             io_open=_refuse_to_open,
         )
     except (av.FFmpegError, ValueError, OSError) as error:
+        if isinstance(source, str) and ("://" in source or isinstance(error, OSError)):
+            hint = "; %-encode any / # ? in a password" * ("@" in source and isinstance(error, ValueError))
+            raise RequestError(f"it cannot be opened ({reason_of(error)}){hint}") from None
         expected = "; expected a whole MP4, MOV, WebM, MKV, AVI, MPEG-TS or GIF file" * isinstance(
             error, ValueError | EOFError
         )

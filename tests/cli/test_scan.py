@@ -60,6 +60,11 @@ def test_moments_are_found_and_written_in_every_form(scripted_server, tmp_path):
     assert not re.search("https?:|<anyone", page)
 
 
+def test_finding_nothing_says_how_near_it_came(scripted_server, colours):
+    done = flm("scan", colours, "--when", WHEN, "-m", "sensing:1", "--url", scripted_server.url)
+    assert done.stdout == "" and "its highest probability was 0.05" in done.stderr
+
+
 def test_each_stretch_gets_a_row_and_a_still_one_the_last_answer(toy_server, colours):
     def rows(*flags):
         return json_lines(
@@ -146,7 +151,7 @@ def test_after_ctrl_c_it_resumes_and_asks_nothing_twice(tmp_path):
         ((), "Say what to ask"),
         (("--when", "?", "--summary"), "--summary does not go with --when"),
         (("Who?", "--threshold", 0.5), "--threshold does not go"),
-        (("snapshts",), "Say what to ask"),
+        (("snapshts", "--choice", "a,b"), "There is no path 'snapshts'"),
         (("rtsp://me:s3cret@cam/", "--when", "?"), "use flm watch"),
         (("Who?", "--csv", "out", "--html", "out"), "a file of their own"),
         (("--choice", "one"), "at least two"),
