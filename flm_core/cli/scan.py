@@ -75,28 +75,28 @@ def scan(
     from ..client import reports
     from ..client.api import Client
     from ..client.journal import Journal, digest_of
-    from ..client.scanning import CHAPTER, Scanner, Search, files_in
+    from ..client.scanning import CHAPTER, Query, Scanner, files_in
 
     outputs = {kind: path for kind in ("csv", "vtt", "html") if (path := flags.pop(kind))}
     paths = _settle_question(words, flags, CHAPTER)
     files = list(files_in(paths))
     _check_files(files, outputs)
-    search = Search(rule=take_rule(flags), thumbnails="html" in outputs, **flags)
-    identity = [*(ascii(path.resolve()) for path in paths), search.when, search.question]
+    query = Query(rule=take_rule(flags), thumbnails="html" in outputs, **flags)
+    identity = [*(ascii(path.resolve()) for path in paths), query.when, query.question]
     journal = Journal(Settings.from_env().store / "scans" / f"{digest_of(identity)}.jsonl")
 
     with Client(url, api_key, model, sticky=False) as client, journal, _workers(jobs) as pool:
         click.echo(f"Scanning {len(files)} file(s) with {client.model['id']}.", err=True)
-        scanner = Scanner(search, client, journal, pool, jobs)
+        scanner = Scanner(query, client, journal, pool, jobs)
         with progress_bars(under_output=True) as report:
             for row in scanner.rows(files, report):
                 click.echo(json.dumps(reports.as_record(row)) if as_json else reports.as_line(row))
-        note = scanner.savings.told("frames" if search.when else "pictures and stretches")
+        note = scanner.savings.told("frames" if query.when else "pictures and stretches")
         texts: dict[str, Callable[..., str]] = {
             "csv": reports.as_csv,
             "vtt": reports.as_webvtt,
             "html": partial(
-                reports.as_page, threshold=search.rule.threshold, note=f"{client.model['id']}. {note}"
+                reports.as_page, threshold=query.rule.threshold, note=f"{client.model['id']}. {note}"
             ),
         }
         for kind, path in outputs.items():

@@ -11,7 +11,7 @@ import jinja2
 import pybase64
 
 from ..terminal import one_line
-from .scanning import Findings, Row
+from .findings import Findings, Row
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -17,7 +17,6 @@ import click
 
 from flm_plugins.base import Report, RequestError
 
-from ..terminal import one_line
 from .api import Client, ServerAway, ServerError, parsed_answer
 from .content import (
     Part,
@@ -31,8 +30,9 @@ from .content import (
     video_part,
 )
 from .files import read_picture
+from .findings import Answered, Findings, Row
 from .journal import Journal
-from .moments import Moment, Rule, Trigger
+from .moments import Rule
 from .sources import Feed, Frame
 from .stillness import Gate, Savings
 from .zone import Zone
@@ -55,13 +55,14 @@ _NOT_MEDIA = {
     ".xmp",
 }
 _ABOUT_THE_PICTURE = re.compile(r"\w+\[0\]\.content\[0\]: (.*)")
+_SUMMARISE = "These are the scenes of a video, in order.\n{}\nSummarise the video briefly."
 _CHAPTERS_AT_ONCE = 24
 _RETRIES = 3
 """A load balancer takes a few seconds to notice that a replica has gone."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Search:
+class Query:
     """What to ask. With `when`, about single frames; otherwise about each stretch of `every` seconds."""
 
     when: Sequence[str]
@@ -75,31 +76,6 @@ class Search:
     every: float
     zone: Zone
     thumbnails: bool
-
-
-@dataclass
-class Row:
-    source: str
-    start: float
-    end: float
-    question: str
-    probability: float | None = None
-    answer: Any = None
-    thumbnail: bytes | None = None
-    is_summary: bool = False
-
-
-@dataclass
-class Findings:
-    """Of one file."""
-
-    source: str
-    duration: float = 0.0
-    """0 for a picture."""
-    rows: list[Row] = field(default_factory=list)
-    curves: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
-    """For each question of `when`: the times at which it was asked, and the probabilities."""
-    problem: str | None = None
 
 
 @dataclass(frozen=True)
@@ -128,11 +104,11 @@ def files_in(paths: Iterable[Path]) -> Iterator[Path]:
 
 
 class Scanner:
-    def __init__(self, search: Search, client: Client, journal: Journal, pool: Executor, jobs: int) -> None:
+    def __init__(self, query: Query, client: Client, journal: Journal, pool: Executor, jobs: int) -> None:
         self.savings = Savings()
         self.findings: list[Findings] = []
-        self._search, self._client, self._journal, self._pool, self._jobs = (
-            search,
+        self._query, self._client, self._journal, self._pool, self._jobs = (
+            query,
             client,
             journal,
             pool,
@@ -150,71 +126,60 @@ class Scanner:
             opening = next(group)
             findings = opening.findings
             self.findings.append(findings)
-            own = self._standing(group, partial(progress, done))
-            for row in (self._moments if self._search.when else self._stretches)(findings, own):
+            for row in self._rows_of(findings, self._standing(group, partial(progress, done))):
                 findings.rows.append(row)
                 yield row
-            if findings.problem:
-                _warn(findings, findings.problem)
-            for question, curve in findings.curves.items():
-                if all(row.question != question for row in findings.rows):
-                    highest = max(probability for _, probability in curve)
-                    _warn(findings, f"no moment for {question!r}; its highest probability was {highest:.2f}.")
+            findings.tell_shortcomings()
 
     def _samples(self, file: Path) -> Iterator[_Sample]:
         """The first only announces the file, so that one that cannot be read has its turn too."""
-        search, findings = self._search, Findings(click.format_filename(file))
+        query, findings = self._query, Findings(click.format_filename(file))
         yield _Sample(findings, 0, 0)
         try:
-            if (pixels := read_picture(file, search.zone)) is not None:
+            if (pixels := read_picture(file, query.zone)) is not None:
                 yield self._asked(findings, 0, 0, Frame(pixels, 0), png_part(pixels))
             else:
-                feed = Feed(str(file), search.fps, zone=search.zone, warn=partial(_warn, findings))
+                feed = Feed(str(file), query.fps, zone=query.zone, warn=findings.warn)
                 findings.duration, frames = feed.recording()
                 yield from self._video_samples(findings, frames)
         except (OSError, RequestError) as error:
             findings.problem = f"cannot be read: {error.strerror if isinstance(error, OSError) else error}"
 
     def _video_samples(self, findings: Findings, frames: Iterator[Frame]) -> Iterator[_Sample]:
-        search, gate, single = self._search, Gate(), SingleFrames(raw=self._client.takes_raw)
-        for start, group in groupby(
-            frames,
-            lambda frame: (
-                frame.position
-                if search.when
-                else math.floor(frame.position / search.every + 1e-6) * search.every
-            ),
-        ):
-            seen, end = (
-                list(group),
-                min(findings.duration, start + (1 / search.fps if search.when else search.every)),
-            )
+        query, gate, single = self._query, Gate(), SingleFrames(raw=self._client.takes_raw)
+        length = 1 / query.fps if query.when else query.every
+
+        def start_of(frame: Frame) -> float:
+            return frame.position if query.when else math.floor(frame.position / length + 1e-6) * length
+
+        for start, group in groupby(frames, start_of):
+            seen, end = list(group), min(findings.duration, start + length)
             if not gate.urgency(seen):
                 self.savings.still += 1
                 yield _Sample(findings, start, end)
                 continue
             gate.note_asked(seen)
-            if search.when:
+            if query.when:
                 part = single.of(seen[0].pixels)
             else:
                 times = [max(0.0, round(frame.position - start, 3)) for frame in seen]
                 part = video_part(
-                    [frame.pixels for frame in seen], times, search.every, raw=self._client.takes_raw
+                    [frame.pixels for frame in seen], times, query.every, raw=self._client.takes_raw
                 )
             yield self._asked(findings, start, end, seen[len(seen) // 2], part)
 
     def _asked(self, findings: Findings, start: float, end: float, frame: Frame, part: Part) -> _Sample:
-        search = self._search
+        query = self._query
         self.savings.asked += 1
-        if search.when:
-            answer = self._pool.submit(self._decide, part, predicates(search.when))
-        elif search.choices:
-            choices = [{"value": value} for value in search.choices]
+        if query.when:
+            answer = self._pool.submit(self._decide, part, predicates(query.when))
+        elif query.choices:
+            choices = [{"value": value} for value in query.choices]
             answer = self._pool.submit(
-                self._decide, part, [{"type": "choice", "instructions": search.question, "choices": choices}]
+                self._decide, part, [{"type": "choice", "instructions": query.question, "choices": choices}]
             )
         else:
-            answer = self._pool.submit(self._say, [part, text_part(search.question)])
+            answer = self._pool.submit(self._say, [part, text_part(query.question)])
         return _Sample(findings, start, end, answer, frame)
 
     def _decide(self, part: Part, questions: list[Part]) -> Any:
@@ -222,9 +187,9 @@ class Scanner:
 
     def _say(self, parts: list[Part]) -> Any:
         fields = {
-            "max_tokens": self._search.max_tokens,
+            "max_tokens": self._query.max_tokens,
             "temperature": 0,
-            **schema_format(self._search.schema),
+            **schema_format(self._query.schema),
         }
         return self._once([parts, fields], lambda: self._client.ask([user(*parts)], **fields).text.strip())
 
@@ -248,104 +213,48 @@ class Scanner:
                 yield ahead.popleft()
         yield from ahead
 
-    def _standing(
-        self, samples: Iterable[_Sample], report: Callable[[float], None]
-    ) -> Iterator[tuple[_Sample, Any, Frame]]:
-        """Each sample, with the answer that stands for it and the frame that got that answer."""
+    def _standing(self, samples: Iterable[_Sample], report: Callable[[float], None]) -> Iterator[Answered]:
+        """The last answer stands for a still sample. A picture that the model refuses ends its file."""
         for sample in samples:
             if sample.answer and sample.frame:
                 try:
-                    standing = sample.answer.result(), sample.frame
+                    answer, frame = sample.answer.result(), sample.frame
                 except ServerError as error:
                     if not (reason := _ABOUT_THE_PICTURE.match(error.message)):
                         raise
                     sample.findings.problem = f"is refused by the model: {reason[1]}"
                     return
             report(sample.end / sample.findings.duration if sample.findings.duration else 1)
-            yield sample, *standing
+            yield Answered(sample.start, sample.end, answer, frame, still=not sample.answer)
 
-    def _moments(self, findings: Findings, samples: Iterable[tuple[_Sample, Any, Frame]]) -> Iterator[Row]:
-        search, end = self._search, 0.0
-        triggers: dict[str, Trigger[Frame]] = {question: Trigger(search.rule) for question in search.when}
+    def _rows_of(self, findings: Findings, samples: Iterable[Answered]) -> Iterator[Row]:
+        query = self._query
+        if query.when:
+            for question, moment in findings.moments(samples, query.when, query.rule):
+                span, thumbnail = (moment.start, moment.end or 0), self._thumbnail(moment.frame)
+                yield Row(findings.source, *span, question, moment.probability, thumbnail=thumbnail)
+        else:
+            rows = (self._stretch(findings, sample) for sample in samples)
+            yield from findings.chapters(rows, self._summarise) if query.summary else rows
 
-        def row(question: str, moment: Moment[Frame]) -> Row:
-            return Row(
-                findings.source,
-                moment.start,
-                moment.end or 0,
-                question,
-                moment.probability,
-                thumbnail=self._thumbnail(moment.frame),
-            )
-
-        for sample, answers, frame in samples:
-            end = sample.end
-            for question, answer in zip(search.when, answers, strict=True):
-                probability = answer["probability"]
-                if not findings.duration:  # A picture has no time in which to confirm it.
-                    yield from [row(question, Moment(0, probability, frame))] * (
-                        probability >= search.rule.threshold
-                    )
-                    continue
-                if sample.answer:
-                    findings.curves.setdefault(question, []).append((sample.start, probability))
-                if (turn := triggers[question].update(sample.start, probability, frame)) and turn[0] == "end":
-                    yield row(question, turn[1])
-        yield from (
-            row(question, moment) for question, each in triggers.items() if (moment := each.finish(end))
-        )
-
-    def _stretches(self, findings: Findings, samples: Iterable[tuple[_Sample, Any, Frame]]) -> Iterator[Row]:
-        rows = (self._stretch(*each) for each in samples)
-        if not self._search.summary:
-            yield from rows
-            return
-        texts = []
-        for text, alike in groupby(rows, lambda row: row.answer):
-            chapter, *rest = alike
-            chapter.end = max(row.end for row in (chapter, *rest))
-            texts.append(text)
-            yield chapter
-        if texts and findings.duration:
-            yield Row(
-                findings.source,
-                0,
-                findings.duration,
-                "Summary",
-                answer=self._summarise(texts),
-                is_summary=True,
-            )
-
-    def _stretch(self, sample: _Sample, answer: Any, frame: Frame) -> Row:
-        search, thumbnail = self._search, self._thumbnail(frame) if sample.answer else None
-        row = Row(sample.findings.source, sample.start, sample.end, search.question, None, answer, thumbnail)
-        if search.choices:
-            row.answer, row.probability = (
-                answer[0]["choice"],
-                max(each["probability"] for each in answer[0]["probabilities"]),
-            )
-        elif search.schema is not None:
-            row.answer = parsed_answer(answer, partial(_warn, sample.findings))
+    def _stretch(self, findings: Findings, sample: Answered) -> Row:
+        query, thumbnail = self._query, None if sample.still else self._thumbnail(sample.frame)
+        row = Row(findings.source, sample.start, sample.end, query.question, None, sample.answer, thumbnail)
+        if query.choices:
+            (decided,) = sample.answer
+            row.answer = decided["choice"]
+            row.probability = max(each["probability"] for each in decided["probabilities"])
+        elif query.schema is not None:
+            row.answer = parsed_answer(sample.answer, findings.warn)
         return row
 
     def _summarise(self, texts: list[str]) -> str:
         """The model is shown no times, so it can repeat none wrongly. Many chapters go in rounds."""
         while len(texts) > 1:
-            groups = (
-                texts[start : start + _CHAPTERS_AT_ONCE] for start in range(0, len(texts), _CHAPTERS_AT_ONCE)
-            )
-            prompts = (
-                "\n".join(
-                    ["These are the scenes of a video, in order.", *group, "Summarise the video briefly."]
-                )
-                for group in groups
-            )
-            texts = list(self._pool.map(lambda prompt: self._say([text_part(prompt)]), prompts))
+            groups = (texts[at : at + _CHAPTERS_AT_ONCE] for at in range(0, len(texts), _CHAPTERS_AT_ONCE))
+            prompts = ([text_part(_SUMMARISE.format("\n".join(group)))] for group in groups)
+            texts = list(self._pool.map(self._say, prompts))
         return texts[0]
 
     def _thumbnail(self, frame: Frame) -> bytes | None:
-        return jpeg(frame.pixels, longest=320) if self._search.thumbnails else None
-
-
-def _warn(findings: Findings, message: str) -> None:
-    click.echo(one_line(f"{findings.source}: {message}"), err=True)
+        return jpeg(frame.pixels, longest=320) if self._query.thumbnails else None

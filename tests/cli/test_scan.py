@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from flm_core.client import reports
-from flm_core.client.scanning import Findings, Row
+from flm_core.client.findings import Findings, Row
 from tests.media.samples import saved, video
 from tests.support import Server, wait_until
 from tests.support.cameras import yard
