@@ -58,7 +58,7 @@ def ask(
     Without --fps or --max-frames, a video gives a frame a second, but at most 32, evenly spread.
     """
     from ..client.api import Client
-    from ..client.content import text_part
+    from ..client.content import text_part, user
     from ..client.files import part_of_file
     from ..media.video import Selection
 
@@ -80,7 +80,7 @@ def ask(
             if not as_json:
                 echo_piece(text)
 
-        message = {"role": "user", "content": [*parts, text_part(question)]}
+        message = user(*parts, text_part(question))
         answer = client.ask([message], report, show, max_tokens=max_tokens, temperature=0)
     answer.videos = [video | account for video, account in zip(answer.videos, accounts, strict=False)]
     click.echo(json.dumps(asdict(answer)) if as_json else "")

@@ -75,14 +75,14 @@ def _measure(client: "Client", frames: int) -> dict[str, float]:
     """The frames are fresh noise, which costs as much as any picture and which no cache can hold."""
     import numpy as np
 
-    from ..client.content import png_part, raw_part, text_part
+    from ..client.content import png_part, raw_part, text_part, user
 
     clip = np.random.default_rng().integers(0, 256, (frames, *_FRAME), dtype=np.uint8)
     pictures = [raw_part(clip)] if frames and client.takes_raw else list(map(png_part, clip))
     context = pictures or [text_part(secrets.token_hex(256))]
 
     def ask(question: str, tokens: int) -> Any:
-        message = {"role": "user", "content": [*context, text_part(question)]}
+        message = user(*context, text_part(question))
         return client.ask([message], max_tokens=tokens, temperature=0, ignore_eos=True)
 
     cold = ask("Describe the video.", 1)

@@ -77,7 +77,7 @@ def _exchange(
     client: "Client", history: list[dict[str, Any]], line: str, max_tokens: int
 ) -> list[dict[str, Any]]:
     """Print the answer to a line, and return both as messages."""
-    from ..client.content import text_part
+    from ..client.content import text_part, user
     from ..client.files import part_of_file
 
     with ExitStack() as bars:
@@ -94,7 +94,7 @@ def _exchange(
             bars.close()
             echo_piece(text)
 
-        question = {"role": "user", "content": content}
+        question = user(*content)
         answer = client.ask([*history, question], report, show, max_tokens=max_tokens)
     click.echo()
     return [question, {"role": "assistant", "content": answer.text}]
