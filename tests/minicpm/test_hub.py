@@ -6,64 +6,25 @@ import os
 import shutil
 import subprocess
 import sys
-import threading
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from flm_plugins.base.runtime import Source
 from flm_plugins.minicpm_v47 import MiniCpmV47
 from tests.support import ROOT, TOY, Server, wait_until
+from tests.support.hub import Hub
 from tools.layout import HUB_ID, REVISION
 
 MODEL = "minicpm-v-4.7:1b"
 
 
-class Files(BaseHTTPRequestHandler):
-    def do_HEAD(self):
-        hub = self.server
-        folder, name = self.path.rsplit("/", 1)
-        if name in hub.refused or folder != f"/{HUB_ID}/resolve/{hub.revision}":
-            self.send_error(403)
-            return b""
-        if not (hub.folder / name).exists():
-            self.send_response(404)
-            self.send_header("X-Error-Code", "EntryNotFound")
-            self.end_headers()
-            return b""
-        content = (hub.folder / name).read_bytes()
-        self.send_response(200)
-        self.send_header("Content-Length", len(content))
-        self.send_header("ETag", hashlib.sha256(content).hexdigest())
-        self.send_header("X-Repo-Commit", REVISION)
-        self.end_headers()
-        return content
-
-    def do_GET(self):
-        self.server.downloads.append(self.path.rsplit("/", 1)[1])
-        self.wfile.write(self.do_HEAD())
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def hub(small, tmp_path):
     """It serves the small checkpoint at the pinned revision, and at first refuses the weights."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Files) as hub:
-        hub.folder, hub.refused, hub.downloads = small, {"model.safetensors"}, []
-        hub.revision = REVISION
-        hub.env = {
-            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
-            "HF_HUB_OFFLINE": "0",
-            "HF_HOME": str(tmp_path / "hf"),
-            "FLM_MODEL_PATH": str(tmp_path / "store"),
-            "FLM_PRECISION": "int8",
-        }
-        threading.Thread(target=hub.serve_forever, args=(0.05,)).start()
+    with Hub(small, HUB_ID, REVISION, tmp_path) as hub:
+        hub.refused.add("model.safetensors")
         yield hub
-        hub.shutdown()
 
 
 def flm(hub, *arguments, pinned=None, source=None):
