@@ -27,6 +27,8 @@ def _closed(schema: Any) -> Any:
         return list(map(_closed, schema)) if isinstance(schema, list) else schema
     if "allOf" in schema or (schema.keys() & {"properties", "required"} and schema.keys() & _COMPOSING):
         raise _Composed
+    if "oneOf" in schema and "discriminator" not in schema:
+        raise _Composed  # A value that fits one closed branch alone may fit two open ones.
     result = dict(schema)
     for key, value in schema.items():
         if key in ("properties", "$defs", "definitions") and isinstance(value, Mapping):

@@ -56,7 +56,7 @@ class Service:
     def close(self) -> bool:
         """Cancel all work. Return False if some cannot be interrupted: a download, or a long step."""
         self._closing.set()
-        return self.scheduler.close(timeout=2) and not self._preparing
+        return self.scheduler.close(timeout=1) and not self._preparing
 
     def submit(self, call: Call, caller: Caller) -> Job:
         """Plan the call and queue it, or raise. The job's `events` are its answer."""

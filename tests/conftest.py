@@ -2,9 +2,16 @@
 
 import os
 
+import psutil
 import pytest
 
 from tests.support import TOY, Server
+
+
+def pytest_runtest_setup(item):
+    for system, here in (("posix", psutil.POSIX), ("linux", psutil.LINUX)):
+        if item.get_closest_marker(system) and not here:
+            pytest.skip(f"only for {system}")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,6 +1,8 @@
 """The `flm` command. A subcommand is imported only when it is needed."""
 
 import importlib
+import io
+import sys
 from typing import Any
 
 import click
@@ -39,3 +41,6 @@ class _LazyGroup(click.Group):
 @click.version_option(None, "-v", "--version", package_name="flm-frames", message="flm-frames %(version)s")
 def main() -> None:
     """Ask a small model about video frames."""
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # On Windows, a file or a pipe would get the ANSI code page.
+            stream.reconfigure(encoding="utf-8", errors="replace")

@@ -52,7 +52,7 @@ def private_server(name: str | None, flags: Mapping[str, Any]) -> Iterator[Clien
         with progress_bars() as report:
             if not model.installed():
                 model.prepare(report)
-            log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
+            log = stack.enter_context(tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace"))
             _exit_on_signals(stack)
             process = subprocess.Popen(
                 [*command, *_arguments(flags)],

@@ -7,6 +7,7 @@ import msgspec
 from flask import Flask
 from flask.json.provider import JSONProvider
 
+from .. import heap
 from ..metrics import Metrics
 from ..service import Service
 from ..settings import Settings
@@ -34,6 +35,7 @@ def create_app(settings: Settings | None = None) -> Flask:
     for package in ("flm_core", "flm_plugins", "waitress"):
         logging.getLogger(package).setLevel(logging.INFO)
 
+    heap.share_among_threads()
     service = Service(settings or Settings.from_env_or_exit())
     app = Flask(__name__, static_folder=None)
     app.json = _Json(app)

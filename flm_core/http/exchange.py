@@ -14,11 +14,11 @@ from werkzeug.exceptions import HTTPException
 
 from ..errors import HUNG_UP, ApiError, explain
 from ..metrics import Metrics
-from ..scheduling.admission import Hold
 from ..scheduling.job import Call, Caller, Job
 from ..scheduling.stream import CallEvent
 from ..service import Service
-from .sockets import Connection
+from .body import read_body
+from .connection import Connection
 
 log = logging.getLogger(__name__)
 blueprint = Blueprint("exchange", __name__)
@@ -43,17 +43,20 @@ class Exchange:
         self.facts: dict[str, object] = {}
         """For the log line: names and numbers of ours, never the client's text."""
         self.cleanup = ExitStack()
-        self._connection = Connection(request.environ)
+        self.connection = Connection(request.environ)
         self._route = request.url_rule.rule if request.url_rule else "unknown"
         self._line = f"{request.remote_addr} {quote(request.method)} {quote(request.path[:200], '/:')}"
 
-    def admit(self) -> Hold:
-        self.hold = self.cleanup.enter_context(self.service.admission.enter())
-        return self.hold
+    def receive(self) -> bytes:
+        """Read the body, and admit the request. From now on, `hold` counts its memory."""
+        self.hold = self.cleanup.enter_context(self.service.admission.hold())
+        body = read_body(self.hold)
+        self.cleanup.enter_context(self.service.admission.place())
+        return body
 
     def caller(self, alias: str | None = None) -> Caller:
         """From now on, it can be cancelled by either name."""
-        caller = Caller(self.id, alias, self._connection.hung_up)
+        caller = Caller(self.id, alias, self.connection.hung_up)
         self.cleanup.enter_context(self.service.scheduler.expecting(caller))
         return caller
 
@@ -74,7 +77,7 @@ class Exchange:
 
     def _events(self, job: Job, live: bool) -> Iterator[CallEvent | None]:
         for event in job.events(live=live):
-            if (event is None or job.cancelled) and self._connection.hung_up():
+            if (event is None or job.cancelled) and self.connection.hung_up():
                 self.service.scheduler.cancel(job)
                 raise ApiError(HUNG_UP, "The client hung up.")
             yield event
@@ -100,7 +103,7 @@ class Exchange:
             facts = "".join(f" {name}={value}" for name, value in self.facts.items())
             log.info("id=%s %s %d %.3fs%s", self.id, self._line, self.status, seconds, facts)
         if self.status >= 400:
-            self._connection.discard_body()
+            self.connection.discard_body()
 
 
 def current() -> Exchange:

@@ -142,16 +142,17 @@ Decoded = list[Picture] | media.Footage
 
 
 def decode_parts(
-    parts: Mapping[str, Mapping[str, Any]], service: Service, caller: Caller, hold: Hold, body_bytes: int
+    parts: Mapping[str, Mapping[str, Any]], service: Service, caller: Caller, hold: Hold
 ) -> dict[str, Decoded]:
     """Map each part's origin to what it shows. Limits are checked from headers, before any decoding."""
     budget = new_budget(service.settings, caller.check_wanted)
-    opened = {}
+    opened, body_bytes = {}, hold.size
     # Raw frames first: their shapes alone may settle it, before any file is fetched or its header read.
     for origin in sorted(parts, key=lambda origin: parts[origin]["type"] != "image_raw"):
         with _blaming(origin):
             opened[origin] = _open(parts[origin], budget, service)
-        hold(2 * body_bytes + budget.held_bytes)
+        hold.resize(body_bytes + budget.fetched_bytes)
+    hold.resize(hold.size + budget.held_bytes, budget.scratch_bytes, caller.check_wanted)
     decoded = {}
     for origin, decode in opened.items():
         with _blaming(origin):

@@ -10,6 +10,7 @@ import msgspec
 from flask import Response
 
 from ..errors import HUNG_UP, ApiError, explain
+from .connection import Connection
 from .exchange import Exchange
 
 KEEP_ALIVE_SECONDS = 2.0
@@ -51,7 +52,7 @@ def stream(
     failure: Callable[[ApiError], Json] = ApiError.body,
 ) -> Response:
     """None among the chunks is a moment with nothing to send. `failure` makes a failed stream's last."""
-    chunks = _paced(chunks)
+    chunks = _paced(chunks, exchange.connection)
     # The headers wait for the first thing to send, so a model that fails at once gets a real status.
     chunks = chain([next(chunks)], chunks)
     headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
@@ -60,11 +61,11 @@ def stream(
     )
 
 
-def _paced(chunks: Iterator[Json | None]) -> Iterator[Json | None]:
-    """Keep a None only where a keep-alive is due."""
+def _paced(chunks: Iterator[Json | None], connection: Connection) -> Iterator[Json | None]:
+    """Keep a None only where a keep-alive is due, or would show whether the client is still there."""
     last_sent = time.monotonic()
     for chunk in chunks:
-        if chunk is not None or time.monotonic() - last_sent >= KEEP_ALIVE_SECONDS:
+        if chunk is not None or connection.half_closed or time.monotonic() - last_sent >= KEEP_ALIVE_SECONDS:
             yield chunk
             last_sent = time.monotonic()
 

@@ -7,9 +7,10 @@ import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
 _WHITE_IS_ZERO = 0
+_BAND_PIXELS = 1 << 21
 
 
-def as_viewed(image: Image.Image) -> Image.Image:
+def as_viewed(image: Image.Image) -> np.ndarray:
     """An animation gives its first frame."""
     image.load()
     with suppress(Exception):  # Viewers show a picture whose EXIF is damaged.
@@ -17,10 +18,22 @@ def as_viewed(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):
         image = _deep_grey_to_8_bits(image)
+    width, height = image.size
+    if width * height <= _BAND_PIXELS:
+        return np.asarray(_on_white(image, profile))
+    # A band at a time, since each step makes a copy.
+    pixels, rows = np.empty((height, width, 3), np.uint8), _BAND_PIXELS // width
+    for top in range(0, height, rows):
+        band = image.crop((0, top, width, min(height, top + rows)))
+        pixels[top : top + rows] = np.asarray(_on_white(band, profile))
+    return pixels
+
+
+def _on_white(image: Image.Image, profile: bytes | None) -> Image.Image:
     if not image.has_transparency_data:
         return _to_srgb(image, profile)
     grey = image.mode in ("1", "L", "LA")
-    image = image.convert("LA" if grey else "RGBA")
+    image = _in_mode(image, "LA" if grey else "RGBA")
     page = Image.new("RGB", image.size, "white")
     page.paste(_to_srgb(image, profile), mask=image.getchannel("A"))
     return page

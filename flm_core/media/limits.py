@@ -60,6 +60,7 @@ class Budget:
     promised_pixels: int = field(default=0, init=False)
     fetched_bytes: int = field(default=0, init=False)
     fetch_seconds: float = field(default=0.0, init=False)
+    scratch_bytes: int = field(default=0, init=False)
 
     @property
     def held_bytes(self) -> int:
@@ -88,6 +89,10 @@ class Budget:
                 f"this is picture {self.pictures} of the request; expected at most {MAX_PICTURES}"
             )
         self.charge_pixels(width * height)
+
+    def charge_scratch(self, size: int) -> None:
+        """Memory for working on one picture or video. They take turns, so the largest is what counts."""
+        self.scratch_bytes = max(self.scratch_bytes, size)
 
     def charge_slow_picture(self, pixels: int) -> None:
         """Pay again for a picture that Pillow decodes in Python, a hundred times more slowly."""

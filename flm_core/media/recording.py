@@ -46,6 +46,8 @@ class Recording(ABC):
     frames: int
     size: tuple[int, int]
     """(width, height) of the first picture, before any rotation."""
+    coded_area: int
+    """Pixels in a frame before it is shrunk."""
 
     @abstractmethod
     def times(self) -> list[float]:
@@ -84,7 +86,7 @@ class _Movie(Recording):
         self._clock_stands = False
         with self._track() as track:
             check_picture_size(*track.size)
-            self.size, self._area = track.size_of(None, reading.max_pixels), math.prod(track.size)
+            self.size, self.coded_area = track.size_of(None, reading.max_pixels), math.prod(track.size)
             self._first, end = self._from_index(track) or self._survey(track)
         if self.frames > 2 and end - self._first < self.frames / 10_000:
             self._clock_stands = True
@@ -114,7 +116,7 @@ class _Movie(Recording):
             if self._skips
             else share * self.frames
         )
-        return round(frames) * self._area
+        return round(frames) * self.coded_area
 
     def at(self, moments: Iterable[float]) -> Iterator[tuple[float, Pixels]]:
         wanted = deque(moments)
@@ -255,6 +257,7 @@ class _Animation(Recording):
             raise RequestError("the video cannot be decoded: it is a damaged WebP file")
         check_picture_size(*image.size)
         self._image: ImageFile.ImageFile = image
+        self.coded_area = math.prod(image.size)
         self.size, self.frames = (
             display_size(*image.size, 1, reading.max_pixels),
             getattr(image, "n_frames", 1),
@@ -270,15 +273,16 @@ class _Animation(Recording):
         return list(self._times)
 
     def pixels_to_decode(self, moments: list[float]) -> int:
-        return self.frames * math.prod(self._image.size)
+        return self.frames * self.coded_area
 
     def at(self, moments: Iterable[float]) -> Iterator[tuple[float, Pixels]]:
         for moment in moments:
-            image = as_viewed(self._frame(int(np.searchsorted(self._times, moment + _EPSILON)) - 1).copy())
+            frame = self._frame(int(np.searchsorted(self._times, moment + _EPSILON)) - 1)
+            image = Image.fromarray(as_viewed(frame.copy()))
             yield moment, np.asarray(image.resize(self.size, Image.Resampling.BICUBIC))
 
     def _frame(self, number: int) -> Image.Image:
-        self._reading.spend(0, math.prod(self._image.size))
+        self._reading.spend(0, self.coded_area)
         with explain_failure():
             self._image.seek(number)
             self._image.load()

@@ -23,6 +23,7 @@ DEFAULT_FPS = 1.0
 DEFAULT_MAX_FRAMES = 32
 MAX_FRAME_PIXELS = 1280 * 720  # A frame is one view, which a model shrinks further still.
 MAX_SLICED_PIXELS = 1920 * 1080
+_DECODER_BYTES = 32  # For each pixel of a frame. H.264 may keep 16 earlier frames, at 1.5 bytes.
 _FRAME_LIST = re.compile(r"\s*data:video/(?:jpeg|jpg|png);base64,", re.IGNORECASE)
 
 
@@ -154,6 +155,7 @@ def open_video(
         )
     key_moments = [] if key_time is None else [key_time]
     budget.charge_pixels((count + len(key_moments)) * area)
+    budget.charge_scratch(_DECODER_BYTES * recording.coded_area)
     moments = selection.moments(recording, count)
     budget.promise_decoding(sum(recording.pixels_to_decode(each) for each in (moments, key_moments) if each))
 

@@ -47,7 +47,7 @@ def shown(frame: av.VideoFrame, size: tuple[int, int]) -> Pixels:
     if frame.color_trc in (_PQ, _HLG):
         pixels = _tone_mapped(convert(format="rgb48le"), frame.color_trc)
     elif frame.format.has_palette or any(component.is_alpha for component in frame.format.components):
-        pixels = np.asarray(as_viewed(Image.fromarray(convert(format="rgba"))))
+        pixels = as_viewed(Image.fromarray(convert(format="rgba")))
     else:
         pixels = convert(format="rgb24")
     # Phones record sideways or mirrored, and note beside the frames how to turn them.

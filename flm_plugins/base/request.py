@@ -62,6 +62,8 @@ class Tool:
     description: str = ""
     parameters: Mapping[str, Any] = field(default_factory=dict)
     """A JSON schema."""
+    strict: bool = False
+    """Every call must fit all of it. Refuse the request if that cannot be promised."""
 
 
 @dataclass(frozen=True)

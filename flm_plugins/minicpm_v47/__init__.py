@@ -40,6 +40,7 @@ class MiniCpmV47(OnnxModel):
             "model.safetensors",
         ),
         weights_sha256="8c4921ac83182c85190ad10c3aeb118d51e385d2d98ec13b88b514bbf6cac002",
+        alternative="smolvlm2:500m",
     )
 
     def describe(self, checkpoint: Checkpoint) -> Architecture:

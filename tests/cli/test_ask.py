@@ -69,6 +69,12 @@ def test_json_holds_the_text_as_it_is_and_a_terminal_gets_no_escape_codes(script
     assert flm(*arguments).stdout == "a\u2028b]0;title\n"
 
 
+def test_an_answer_is_written_as_utf8_whatever_the_code_page(scripted_server):
+    question = json.dumps({"say": ["猫 🎞"]})
+    done = flm("ask", question, "--url", scripted_server.url, env={"PYTHONIOENCODING": "cp1252"})
+    assert done.stdout.strip() == "猫 🎞"
+
+
 def test_mistakes_are_explained(scripted_server, files, tmp_path):
     def error(*arguments, code=1):
         return flm("ask", *arguments, "--url", scripted_server.url, code=code).stderr

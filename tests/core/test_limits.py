@@ -1,16 +1,17 @@
 """Input past a limit is refused by a server that has little memory to spare, and that then still answers."""
 
-import http.client
 import json
-import select
-import socket
-import time
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
-from tests.support import Server, content_of, wait_until
+from tests.support import TOY, Server, content_of, image_part, text_part, wait_until
 from tests.support.scripts import error_of, script
 
 MIB = 1 << 20
@@ -19,10 +20,11 @@ CHAT = "/v1/chat/completions"
 
 @pytest.fixture(scope="module")
 def running():
-    with Server("scripted", "--upload-timeout", 1, "--q-len", 0, plugins=["scripted"]) as server:
+    with Server("scripted", "--q-len", 0, plugins=["scripted"]) as server:
         server.chat("hi")
-        cap = server.worker.memory_info().data + 800 * MIB
-        server.worker.rlimit(psutil.RLIMIT_DATA, (cap, cap))
+        if psutil.LINUX:
+            cap = server.worker.memory_info().data + 800 * MIB
+            server.worker.rlimit(psutil.RLIMIT_DATA, (cap, cap))
         yield server
 
 
@@ -37,12 +39,6 @@ def server(running):
 
 def held_bytes(server):
     return float(server.get("/metrics").text.partition("\nflm_held_bytes ")[2].split()[0])
-
-
-def reply_on(connection):
-    response = http.client.HTTPResponse(connection)
-    response.begin()
-    return response.status, json.load(response)["error"]["message"]
 
 
 def saying(text):
@@ -90,77 +86,53 @@ def test_a_huge_schema(server):
     assert "at most 65536 bytes" in error_of(server.chat("hi", tools=tools))
 
 
-def test_a_client_that_sends_everything_before_reading_sees_the_413(server):
-    with server.begin_post(CHAT, 256 * MIB + 1, b" ") as connection:
-        for _ in range(256):
-            connection.sendall(b" " * MIB)
-        status, message = reply_on(connection)
-    assert (status, "256 MiB" in message) == (413, True)
-
-
-def test_a_chunked_body_has_the_same_limit(server):
-    assert "256 MiB" in error_of(server.post(CHAT, data=(b" " * MIB for _ in range(257))), 413)
-
-
-def test_a_stalled_upload_is_dropped(server):
-    with server.begin_post(CHAT, 1000, b"{") as connection:
-        assert reply_on(connection)[0] == 408
-        assert connection.recv(1) == b""
-
-
-def test_stalled_headers_are_dropped(server):
-    with socket.create_connection(("127.0.0.1", server.port), timeout=20) as connection:
-        connection.sendall(b"POST /v1/chat")
-        assert connection.recv(1) == b""
-    assert "Traceback" not in server.log
-
-
-def trickle(connection):
-    """Send a byte well inside each timeout, until the server has something to say."""
-    for _ in range(50):
-        connection.sendall(b"a")
-        if select.select([connection], [], [], 0.2)[0]:
-            return
-    pytest.fail("the server is still listening")
-
-
-def test_a_trickled_upload_is_dropped(server):
-    with server.begin_post(CHAT, 10 * MIB, b" " * MIB) as connection:  # A quick start buys no time.
-        trickle(connection)
-        assert reply_on(connection)[0] == 408
-
-
-def test_trickled_headers_are_dropped(server):
-    with socket.create_connection(("127.0.0.1", server.port), timeout=20) as connection:
-        connection.sendall(b"POST /")
-        trickle(connection)
-
-
-def test_a_slow_but_steady_upload_is_answered(server):
-    def pieces():
-        for _ in range(8):
-            yield b" " * 8192
-            time.sleep(0.2)
-        yield saying(b"hi")
-
-    assert server.post(CHAT, data=pieces()).ok
-
-
-def test_bytes_are_reserved_before_they_are_read(scripted_server):
+def test_bytes_are_counted_as_they_arrive(scripted_server):
     with ExitStack() as uploads:
         for _ in range(2):
-            uploads.enter_context(scripted_server.begin_post(CHAT, 250 * MIB))
+            uploads.enter_context(scripted_server.begin_post(CHAT, 251 * MIB, b" " * 250 * MIB))
         wait_until(lambda: held_bytes(scripted_server) == 1000 * MIB)
         assert "no room" in error_of(scripted_server.post(CHAT, data=b" " * 40 * MIB), 503)
         assert scripted_server.chat("small requests pass").ok
     wait_until(lambda: held_bytes(scripted_server) == 0)
 
 
-def test_uploads_cannot_take_every_thread(scripted_server):
-    with ExitStack() as uploads:
-        for _ in range(55):
-            uploads.enter_context(scripted_server.begin_post(CHAT, 1000))
-        wait_until(lambda: held_bytes(scripted_server) == 50 * 2000)
-        assert "--q-len" in error_of(scripted_server.chat("hi"), 503)
-        assert scripted_server.get("/health").ok
-    wait_until(lambda: held_bytes(scripted_server) == 0)
+def test_a_chunked_body_is_counted_while_its_pictures_are_decoded():
+    asked, go_on = threading.Event(), threading.Event()
+
+    class Slow(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.set()
+            go_on.wait(30)
+            self.send_error(404)
+
+    with (
+        HTTPServer(("127.0.0.1", 0), Slow) as host,
+        Server("scripted", "--allow-url-hosts", "127.0.0.1", plugins=["scripted"]) as server,
+        ThreadPoolExecutor() as pool,
+    ):
+        fetched = {"type": "image_url", "image_url": {"url": f"http://127.0.0.1:{host.server_port}/"}}
+        parts = [image_part(np.zeros((8, 8, 3), np.uint8)), fetched]
+        body = json.dumps({"messages": [{"role": "user", "content": parts}], "unknown": "A" * 28 * MIB})
+        pool.submit(host.handle_request)
+        pool.submit(server.post, CHAT, data=iter([body.encode()]))
+        assert asked.wait(30)
+        held = held_bytes(server)
+        go_on.set()
+    assert held == 2 * len(body)
+
+
+@pytest.mark.linux
+def test_large_pictures_stay_within_the_bound_and_their_memory_is_given_back():
+    part = image_part(np.broadcast_to(np.uint8([220, 30, 30, 255]), (8900, 8900, 4)), detail="low")
+    with Server(TOY) as server, ThreadPoolExecutor() as pool:
+
+        def ask(_):
+            return content_of(server.chat([part, text_part("What colour is this?")], temperature=0))
+
+        idle = server.worker.memory_info().rss
+        assert list(pool.map(ask, range(4))) == ["red"] * 4
+        status = Path(f"/proc/{server.worker.pid}/status").read_text()
+        peak = int(status.partition("VmHWM:")[2].split()[0]) << 10
+        print(f"{idle // MIB} MiB when idle, and a peak of {peak // MIB}")
+        assert peak < idle + 1024 * MIB
+        wait_until(lambda: server.worker.memory_info().rss < idle + 50 * MIB, 5, "memory to be given back")

@@ -1,11 +1,11 @@
-"""Who runs when, and how work is stopped. Under both HTTP servers, which notice a hang-up differently."""
+"""Who runs when, and how work is stopped. Under both HTTP servers."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 
-from tests.support import Server, chunks_of, content_of, wait_until
+from tests.support import HTTP_SERVERS, Server, chunks_of, content_of, wait_until
 from tests.support.scripts import error_of, job_of, script, wait_for_requests
 
 ENDLESS = {"prefill": 10**6, "pause": 0.005}
@@ -13,7 +13,7 @@ TALKING = {"say": ["a"], "repeat": 10**6, "pause": 0.005}
 LONG = {"tokens": 9000}
 
 
-@pytest.fixture(scope="module", params=[[], ["--waitress"]], ids=["gunicorn", "waitress"])
+@pytest.fixture(scope="module", params=HTTP_SERVERS)
 def running(request):
     with Server(
         "scripted", "--q-len", 3, "--max-loaded-models", 1, *request.param, plugins=["scripted"]

@@ -1,4 +1,4 @@
-"""The toy model on vendors' real software: Qualcomm's compiler and emulator, WebGPU, and an old runtime."""
+"""The toy model on vendors' real software: Qualcomm's emulator, OpenVINO, WebGPU, and an old runtime."""
 
 import os
 import subprocess
@@ -46,6 +46,29 @@ def test_the_whole_tower_runs_on_qualcomms_backend_and_is_compiled_once(tmp_path
 
     with Server(TOY, env=env | {"ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": 1}) as server:
         assert "emulated" not in str(status(server)), "auto must not even try an emulator"
+
+
+OPENVINO_ON_THE_CPU = """
+import dataclasses, pathlib, sys
+import onnxruntime as ort
+from onnxruntime.datasets import get_example
+from flm_plugins.base import Options
+from flm_plugins.base.runtime.devices import targets
+from flm_plugins.base.runtime.devices.placement import open_on
+
+folder = pathlib.Path(sys.argv[1])
+row = next(row for row in targets.PROVIDERS if row.short_name == "openvino")
+targets.PROVIDERS = (dataclasses.replace(row, metadata={"ov_device": "CPU"}, emulator={}),)
+own = {"load_config": '{"CPU": {"INFERENCE_PRECISION_HINT": "f32"}}'}
+(target,) = targets.candidate_devices(Options(store=folder, device="openvino", provider_options=own)).targets
+open_on(target.caching_in(folder), pathlib.Path(get_example("sigmoid.onnx")), ort.SessionOptions())
+"""
+
+
+def test_openvino_keeps_what_it_compiles(tmp_path):
+    intel = ["qemu-x86_64", "-cpu", "Haswell"]  # The plugin lists no other maker's processor.
+    subprocess.run([*intel, sys.executable, "-c", OPENVINO_ON_THE_CPU, tmp_path], cwd=ROOT, check=True)
+    assert list(tmp_path.glob("cache/*.blob"))
 
 
 def test_the_tower_and_decoder_run_on_webgpu(tmp_path):

@@ -1,9 +1,10 @@
 """What the tests share: real servers, and the parts of requests."""
 
 from .parts import chunks_of, content_of, image_part, raw_part, text_part
-from .server import ROOT, TOY, Server, free_port, plugin_env, wait_until
+from .server import HTTP_SERVERS, ROOT, TOY, Server, free_port, plugin_env, reply_on, wait_until
 
 __all__ = [
+    "HTTP_SERVERS",
     "ROOT",
     "TOY",
     "Server",
@@ -13,6 +14,7 @@ __all__ = [
     "image_part",
     "plugin_env",
     "raw_part",
+    "reply_on",
     "text_part",
     "wait_until",
 ]

@@ -1,6 +1,7 @@
 """Starts the real server in a process of its own."""
 
 import contextlib
+import http.client
 import json
 import os
 import socket
@@ -11,10 +12,16 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 import requests
 
 ROOT = Path(__file__).parents[2]
 TOY = "minicpm-v-4.7:toy"
+HTTP_SERVERS = [
+    pytest.param([], id="gunicorn", marks=pytest.mark.posix),
+    pytest.param(["--waitress"], id="waitress"),
+]
+"""The flags that choose each."""
 
 
 def free_port():
@@ -28,6 +35,13 @@ def wait_until(condition, timeout=30, what="the condition"):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(0.05)
     return result
+
+
+def reply_on(connection):
+    """(status, body) of the reply that comes next on a socket."""
+    response = http.client.HTTPResponse(connection)
+    response.begin()
+    return response.status, response.read()
 
 
 def plugin_env(*plugins):
@@ -127,9 +141,12 @@ class Server:
         return self.begin_post("/v1/chat/completions", len(body), body)
 
     def begin_post(self, path, length, body=b""):
-        connection = socket.create_connection(("127.0.0.1", self.port), self._timeout)
         head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n"
-        connection.sendall(head.encode() + body)
+        return self.connect(head.encode() + body)
+
+    def connect(self, sent=b""):
+        connection = socket.create_connection(("127.0.0.1", self.port), self._timeout)
+        connection.sendall(sent)
         return connection
 
 

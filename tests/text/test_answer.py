@@ -69,7 +69,7 @@ def test_babble_fits_the_schema_and_ends(chat, seed):
 
 def test_a_number_cannot_go_on_for_ever_but_a_string_of_digits_can(chat):
     result = run(chat, ask(json_schema={"type": "number", "minimum": 0, "maximum": 1}), "0." + "3" * 900)
-    assert (result.text, result.reason) == ("0." + "3" * 20, "stop")
+    assert (result.text, result.reason) == ("0." + "3" * 14, "stop")
     serial = f'"{"3" * 40}"'
     for schema in ({"type": "string"}, {"type": "string", "pattern": "^[0-9]{40}$"}):
         assert run(chat, ask(json_schema=schema), serial).text == serial

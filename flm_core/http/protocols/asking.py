@@ -5,13 +5,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-import flask
 import msgspec
 
 from flm_core import forced_calls
 from flm_core.decisions import Ballot, Decision, Verdict
 from flm_core.http import exchange
-from flm_core.http.body import read_json
 from flm_core.http.bounded_json import parse_json
 from flm_core.http.fields import Schema
 from flm_core.http.pictures import decode_parts
@@ -54,7 +52,7 @@ class Decided:
 
 def read(schema: Schema, shape: Any = Any) -> Json:
     """Admit the request, and validate its body. Whoever drafts it takes the pictures out, to free them."""
-    return dict(schema.parse(read_json(exchange.current().admit(), shape=shape)))
+    return dict(schema.parse(parse_json(exchange.current().receive(), "The body", shape)))
 
 
 def ask(draft: Draft, *, live: bool) -> Answering:
@@ -196,7 +194,7 @@ def _decode(turns: Sequence[Turn], model: Model, caller: Caller) -> tuple[tuple[
     this = exchange.current()
     calls = [tuple(map(_tool_call, turn.calls)) for turn in turns]
     wanted = {each.origin: each.part for each in _picture_parts(turns)}
-    decoded = decode_parts(wanted, this.service, caller, this.hold, flask.request.content_length or 0)
+    decoded = decode_parts(wanted, this.service, caller, this.hold)
 
     def shown(part: str | PicturePart) -> Sequence[str | Picture | Video]:
         if isinstance(part, str):
@@ -219,7 +217,9 @@ def _decode(turns: Sequence[Turn], model: Model, caller: Caller) -> tuple[tuple[
         for each in (picture, picture.key_frame)
         if each
     }
-    this.hold(sum(array.nbytes for array in pixels.values()))
+    sizes = [array.nbytes for array in pixels.values()]
+    # To resize a picture, a model copies it for Pillow, which takes four bytes a pixel.
+    this.hold.resize(sum(sizes), max(sizes, default=0) * 4 // 3, caller.check_wanted)
     return messages, {"videos": videos} if videos else {}
 
 

@@ -74,6 +74,7 @@ class Function(Schema):
     name = fields.name(required=True)
     description = fields.text(load_default="")
     parameters = fields.mapping(load_default=dict)
+    strict = fields.boolean(load_default=False)
 
 
 class ToolSchema(Function, Typed):
@@ -146,9 +147,10 @@ def tools_of(entries: Sequence[Body]) -> tuple[Tool, ...]:
     tools: dict[str, Tool] = {}
     for index, entry in enumerate(entries):
         given, field = entry.get("function", entry), f"tools[{index}]" + ".function" * ("function" in entry)
-        tool = Tool(
-            given["name"], given["description"], bounded_schema(given["parameters"], f"{field}.parameters")
-        )
+        parameters = bounded_schema(given["parameters"], f"{field}.parameters")
+        tool = Tool(given["name"], given["description"], parameters, given["strict"])
+        if tool.strict and parameters.get("type", "object") != "object":
+            raise RequestError(f"{field}.parameters: expected the type object, as the tool is strict.", field)
         if tool.name in tools:
             raise RequestError(f"{field}.name: expected a name of its own, found {tool.name!r} again.", field)
         tools[tool.name] = tool

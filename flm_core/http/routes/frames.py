@@ -9,7 +9,6 @@ from flm_core.media import split_frames
 from flm_plugins.base import RequestError
 
 from .. import exchange, fields, replies
-from ..body import read_body
 from ..openapi import BINARY, documented
 from ..pictures import Shaped, new_budget
 
@@ -51,8 +50,7 @@ def push() -> Response:
     size = new_budget(this.service.settings).charge_raw(shape)
     if request.content_length not in (None, size):
         raise RequestError(f"Expected {size} bytes for shape {list(shape)}, found {request.content_length}.")
-    hold = this.admit()
-    pictures = split_frames(read_body(hold), shape, query["max_slice_nums"])
+    pictures = split_frames(this.receive(), shape, query["max_slice_nums"])
     for index, picture in enumerate(pictures):
         picture.origin = f"frame {index}"
     if query["encode"] == "false":

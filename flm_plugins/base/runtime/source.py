@@ -15,6 +15,8 @@ class Source:
     """By default, those of the usual files that the repository has."""
     weights_sha256: str | None = None
     """Of `model.safetensors`."""
+    alternative: str | None = None
+    """A model to suggest if this one cannot be downloaded."""
 
     @property
     def folder_name(self) -> str:

@@ -1,7 +1,7 @@
 """A model's parts on one device."""
 
 import logging
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 import msgspec
@@ -75,8 +75,8 @@ class Accelerator:
 
     def _open_compiled(self, bucket: int) -> tuple[Session, Placement]:
         folder, options = self._compile(bucket), self._bucket_options(bucket)
-        if self.target.provider.cache == "cache_dir":
-            return place(self._caching_in(folder), self._graph("tower"), options)
+        if self.target.provider.cache != "context":
+            return place(self.target.caching_in(folder), self._graph("tower"), options)
         # The runtime now sees a single node, so the count is the one taken while compiling.
         placement = msgspec.json.decode((folder / _PLACEMENT).read_bytes(), type=Placement)
         return open_on(self.target, folder / _COMPILED, options), placement
@@ -86,8 +86,8 @@ class Accelerator:
         with building(folder) as partial:
             if partial:
                 target, path, options = self.target, self._graph("tower"), self._bucket_options(bucket)
-                if target.provider.cache == "cache_dir":
-                    target = self._caching_in(partial)
+                if target.provider.cache != "context":
+                    target = target.caching_in(partial)
                 else:
                     options.add_session_config_entry("ep.context_enable", "1")
                     options.add_session_config_entry("ep.context_file_path", str(partial / _COMPILED))
@@ -97,11 +97,6 @@ class Accelerator:
                 (partial / _PLACEMENT).write_bytes(msgspec.json.encode(place(target, path, options)[1]))
                 self.conversions.report(label, 1, 1)
         return folder
-
-    def _caching_in(self, folder: Path) -> Target:
-        cache = folder.resolve() / "cache"  # The vendor's files may be read-only, and are not ours to flush.
-        cache.mkdir(exist_ok=True)
-        return replace(self.target, options={**self.target.options, "cache_dir": str(cache)})
 
     def _bucket_options(self, bucket: int) -> ort.SessionOptions:
         options = session_options(self.conversions.threads)

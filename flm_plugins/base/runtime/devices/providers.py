@@ -26,8 +26,8 @@ class Provider:
     opset: int = 20
     whole: bool = False
     """Whether it must take every node: ONNX Runtime is then forbidden to fall back to the CPU."""
-    cache: Literal["context", "cache_dir"] | None = None
-    """How it keeps a compiled graph: as an EPContext model, or by itself under the option of that name."""
+    cache: Literal["context", "cache_dir", "load_config"] | None = None
+    """How it keeps a compiled graph: as an EPContext model, or by itself where that option says."""
 
     @property
     def short_name(self) -> str:
@@ -66,7 +66,7 @@ PROVIDERS = (
         metadata={"ov_device": "NPU"},
         reserved=("device_type", "cache_dir"),
         whole=True,
-        cache="cache_dir",
+        cache="load_config",
     ),
     # https://onnxruntime.ai/docs/execution-providers/CUDA-ExecutionProvider.html
     Provider(

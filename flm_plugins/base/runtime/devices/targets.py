@@ -10,7 +10,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import onnxruntime as ort
 
 from flm_plugins.base import Device, ModelError, Options
@@ -34,6 +36,23 @@ class Target:
 
     def __str__(self) -> str:
         return f"the {self.kind} ({self.provider.name})"
+
+    def caching_in(self, folder: Path) -> "Target":
+        """For a provider that keeps its compiled graphs by itself."""
+        cache = folder.resolve() / "cache"  # The vendor's files may be read-only, and are not ours to flush.
+        cache.mkdir(exist_ok=True)
+        if self.provider.cache == "cache_dir":
+            return replace(self, options={**self.options, "cache_dir": str(cache)})
+        try:  # OpenVINO's settings, for each of its devices.
+            config = msgspec.json.decode(
+                self.options.get("load_config", "{}"), type=dict[str, dict[str, Any]]
+            )
+        except msgspec.DecodeError as error:
+            raise ModelError(
+                f'load_config: {error}. Give JSON such as {{"NPU": {{"KEY": "VALUE"}}}}.'
+            ) from None
+        config.setdefault(self.provider.metadata["ov_device"], {})["CACHE_DIR"] = str(cache)
+        return replace(self, options={**self.options, "load_config": msgspec.json.encode(config).decode()})
 
     def key(self) -> str:
         """Changes with all that a compiled graph depends on, other than the graph."""

@@ -1,18 +1,21 @@
 """Downloading a checkpoint."""
 
+import hashlib
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
+from huggingface_hub import get_hf_file_metadata, hf_hub_url
 from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
+from huggingface_hub.file_download import http_get
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from tqdm import tqdm
 
 from flm_plugins.base import ModelError, Report
 
 from ..checkpoint import WEIGHTS
 from ..source import Source
-from .folders import building, sha256
+from .folders import building, delete, sha256
 
 _REQUIRED = "config.json", "generation_config.json", "tokenizer.json"
 _OPTIONAL = (
@@ -22,6 +25,7 @@ _OPTIONAL = (
     "preprocessor_config.json",
     "processor_config.json",
 )
+_SHA256_DIGITS = 64
 _REMEDY = (
     "Check the network, set HF_TOKEN or HF_ENDPOINT if the hub needs them, and try again; "
     "or fetch the checkpoint some other way and pass its folder as --model-dir."
@@ -37,6 +41,7 @@ def download(
     """
     with building(folder, resume=True, again=again) as partial:
         if partial:
+            delete([partial / ".cache"])  # huggingface_hub's own, with attempts that nothing resumes.
             for name in source.files or (*_REQUIRED, *_OPTIONAL):
                 if name != WEIGHTS:
                     _fetch(source, name, partial, report)
@@ -49,16 +54,46 @@ def download(
                 )
 
 
-def _fetch(source: Source, name: str, folder: Path, report: Report) -> None:
+def _transfer(url: str, path: Path, report: Report) -> None:
+    """Go on from where an attempt at the same content stopped. `hf_hub_download` would start again."""
+
     class Bar(tqdm):  # type: ignore[type-arg]
         def __init__(self, total: int | None = None, initial: int = 0, **_: object) -> None:
             super().__init__(total=total, initial=initial, file=io.StringIO())
 
         def display(self, msg: str | None = None, pos: int | None = None) -> None:
-            report(f"Downloading {name}", int(self.n), int(self.total or self.n))
+            report(f"Downloading {path.name}", int(self.n), int(self.total or self.n))
 
+    found = get_hf_file_metadata(url)
+    if found.etag and path.is_file() and found.etag in _etags(path):
+        return
+    version = hashlib.sha256(repr(found.etag).encode()).hexdigest()[:16]
+    part = path.with_name(f"{path.name}.{version}.incomplete")
+    delete(other for other in path.parent.glob(f"{path.name}.*.incomplete") if other != part)
+    with part.open("ab") as file:
+        if not found.size or file.tell() < found.size:
+            # The client drops the token when it is redirected to another host.
+            headers = build_hf_headers()
+            http_get(
+                url, file, resume_size=file.tell(), headers=headers, expected_size=found.size, tqdm_class=Bar
+            )
+    if len(found.etag or "") == _SHA256_DIGITS and sha256(part) != found.etag:
+        part.unlink()
+        raise ModelError("it arrived damaged")
+    part.replace(path)
+
+
+def _etags(path: Path) -> Iterator[str]:
+    """The hub names a large file by its SHA-256, and a small one as git does."""
+    yield sha256(path)
+    with path.open("rb") as file:
+        yield hashlib.file_digest(file, lambda: hashlib.sha1(b"blob %d\0" % path.stat().st_size)).hexdigest()
+
+
+def _fetch(source: Source, name: str, folder: Path, report: Report) -> None:
     try:
-        hf_hub_download(source.repository, name, revision=source.revision, local_dir=folder, tqdm_class=Bar)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        _transfer(hf_hub_url(source.repository, name, revision=source.revision), folder / name, report)
     except Exception as error:  # The hub, its HTTP client and the disk share no narrower type.
         if isinstance(error, RemoteEntryNotFoundError) and name in _OPTIONAL and not source.files:
             return
@@ -68,4 +103,7 @@ def _fetch(source: Source, name: str, folder: Path, report: Report) -> None:
             if isinstance(cause, HfHubHTTPError)
             else str(cause).rstrip(".")
         )
-        raise ModelError(f"Cannot download {name} of {source.repository}: {reason}. {_REMEDY}") from error
+        instead = f" Meanwhile, try `flm serve {source.alternative}`." if source.alternative else ""
+        raise ModelError(
+            f"Cannot download {name} of {source.repository}: {reason}. {_REMEDY}{instead}"
+        ) from error

@@ -1,8 +1,10 @@
 """Holding an answer to a JSON schema or to well-formed tool calls, with llguidance."""
 
 import json
+import re
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,13 +13,15 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 from flm_plugins.base import Request, RequestError, Tool
 
 from .dialect import ToolFormat
+from .exact_schema import exact
 from .references import can_end
 from .sampling import Ids
 from .vocabulary import Vocabulary
 
 _LIMITS = LLParserLimits(verbose_errors=False)
-_MAX_DIGITS = 20
-"""In a row, in a number. JSON sets no limit, and a small model may write 0.0000 until its tokens run out."""
+_LONG_NUMBER = re.compile(rb"[\s:,\[]-?(\d{20,}|(?=[\d.]{16})\d+\.\d+|[\d.]+[eE][+-]?\d\d)\Z")
+"""JSON sets no limit, but a small model may write 0.0000 until its tokens run out, and a double would round
+more digits, or overflow at a longer exponent."""
 
 
 def json_rule(schema: Mapping[str, Any], *, lenient: bool = False) -> str:
@@ -27,10 +31,17 @@ def json_rule(schema: Mapping[str, Any], *, lenient: bool = False) -> str:
         "whitespace_flexible": False,
         "item_separator": ", ?",
         "key_separator": ": ?",
-        "coerce_one_of": True,
         "lenient": lenient,
     }
-    return "%json " + json.dumps({**schema, "x-guidance": options})
+    return "%json " + json.dumps({**(schema if lenient else exact(schema)), "x-guidance": options})
+
+
+def can_enforce(schema: Mapping[str, Any]) -> bool:
+    try:
+        lark = f"start: {json_rule(schema)}"
+    except ValueError:
+        return False
+    return not LLMatcher.validate_grammar(LLMatcher.grammar_from_lark(lark), limits=_LIMITS)
 
 
 class Grammar:
@@ -40,7 +51,7 @@ class Grammar:
         self._matcher = LLMatcher(tokenizer, LLMatcher.grammar_from_lark(lark), log_level=0, limits=_LIMITS)
         self._vocabulary = vocabulary
         self._param = param
-        self._digits = 0
+        self._last_bytes = b" "
         self._allowed: Ids | None = None
         self.allowed()  # Some faults of a schema only show in its first mask.
 
@@ -50,14 +61,13 @@ class Grammar:
             bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
             self._check()
             self._allowed = np.flatnonzero(np.unpackbits(bits, bitorder="little").view(np.bool_))
-            if self._digits >= _MAX_DIGITS:
+            if _LONG_NUMBER.search(self._last_bytes):
                 self._allowed = self._ending_a_number(self._allowed)
         return self._allowed
 
     def advance(self, token: int) -> None:
         self._allowed = None
-        spelled = self._vocabulary.spell(token)
-        self._digits = self._digits + len(spelled) if spelled.isdigit() else 0
+        self._last_bytes = self._last_bytes[-64:] + self._vocabulary.spell(token)
         self._matcher.consume_token(token)
         self._check()
 
@@ -76,7 +86,8 @@ class Grammar:
     def _check(self) -> None:
         if self._matcher.is_error():
             reason = self._matcher.get_error().strip().partition("\n")[0][:300]
-            raise RequestError(f"{self._param} cannot be enforced: {reason}", self._param)
+            overlap = "a value could fit two branches of a oneOf; use anyOf"
+            raise _unenforceable(self._param, overlap if "coerce_one_of" in reason else reason)
 
 
 class Grammars:
@@ -96,15 +107,14 @@ class Grammars:
         """If the request leaves the model free to write prose, the grammar begins with a call's opener."""
         choices, rules, params = [], [], []
         if request.json_schema is not None and not must_call(request):
-            _refuse_endless(request.json_schema, "response_format")
             choices.append("json")
-            rules.append(f"json: {json_rule(request.json_schema)}")
+            with _compiling("response_format", [request.json_schema]):
+                rules.append(f"json: {json_rule(request.json_schema)}")
             params.append("response_format")
         if tools := callable_tools(request):
-            for tool in tools:
-                _refuse_endless({"type": "object", **tool.parameters}, "tools")
             choices.append("call (GAP? call)*" if request.parallel_tool_calls else "call")
-            rules.append(self._call_rules(tools))
+            with _compiling("tools", [{"type": "object", **tool.parameters} for tool in tools]):
+                rules.append(self._call_rules(tools))
             params.append("tools")
         if not choices:
             return None
@@ -127,10 +137,19 @@ class Grammars:
             return self._tokenizer
 
 
-def _refuse_endless(schema: Mapping[str, Any], param: str) -> None:
-    """llguidance compiles such a schema, and fails or goes round only once the answer has begun."""
-    if not can_end(schema):
-        raise RequestError(f"{param} cannot be enforced: a required $ref leads back to itself.", param)
+@contextmanager
+def _compiling(param: str, schemas: Sequence[Mapping[str, Any]]) -> Iterator[None]:
+    # llguidance compiles an endless schema, and fails or goes round only once the answer has begun.
+    if not all(map(can_end, schemas)):
+        raise _unenforceable(param, "a required $ref leads back to itself.")
+    try:
+        yield
+    except ValueError as error:
+        raise _unenforceable(param, str(error)) from None
+
+
+def _unenforceable(param: str, reason: str) -> RequestError:
+    return RequestError(f"{param} cannot be enforced: {reason}", param)
 
 
 def callable_tools(request: Request) -> Sequence[Tool]:
