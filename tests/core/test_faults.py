@@ -1,12 +1,19 @@
 """Starting, stopping, and plugins that fail."""
 
+import os
+import random
 import signal
 import socket
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 
 import pytest
+import requests
 
-from tests.support import TOY, Server, chunks_of, content_of, wait_until
+from tests.support import TOY, Server, chunks_of, content_of, free_port, wait_until
+from tests.support.hub import Hub
 from tests.support.scripts import error_of, script, wait_for_requests
 
 
@@ -42,6 +49,7 @@ def test_a_late_failure_is_one_error_event(scripted_server):
     assert "secret" not in response.text
 
 
+@pytest.mark.posix
 def test_under_plain_gunicorn_a_killed_worker_returns_and_sigterm_finishes_answers():
     variables = {"FLM_MODEL": "scripted", "FLM_CTX_LEN": 777}
     with Server(gunicorn=True, env=variables, plugins=["scripted", "broken"]) as server:
@@ -54,27 +62,61 @@ def test_under_plain_gunicorn_a_killed_worker_returns_and_sigterm_finishes_answe
         assert server.get("/v1/models/scripted").json()["max_model_len"] == 777
 
         worker = server.worker
-        with ThreadPoolExecutor() as pool:
+        with ThreadPoolExecutor() as pool, server.connect():
             slow = script(say=["a"], repeat=20, pause=0.05, memory=2000)
             replies = [pool.submit(server.chat, slow, stream=stream) for stream in (False, True)]
             wait_for_requests(server, running=1, waiting=1)
             server.process.terminate()
             assert [content_of(reply.result()) for reply in replies] == ["a" * 20] * 2
-        assert server.process.wait(60) == 0
+            assert server.process.wait(30) == 0, "a silent connection is not waited for"
         assert not worker.is_running()
 
 
-def test_ctrl_c_does_not_wait_for_answers():
-    with (
-        Server("scripted", plugins=["scripted"]) as server,
-        server.begin_chat(script(prefill=10**6, pause=0.01)),
-    ):
-        wait_for_requests(server, running=1, waiting=0)
-        worker = server.worker
-        worker.send_signal(signal.SIGINT)  # A terminal signals both.
-        server.process.send_signal(signal.SIGINT)
-        assert server.process.wait(20) == 0
-        assert not worker.is_running()
+@pytest.mark.posix
+@pytest.mark.parametrize("attempt", range(int(os.environ.get("FLM_TEST_CTRL_C_COUNT", 3))))
+def test_ctrl_c_under_load_waits_for_nobody(attempt):
+    stopped = threading.Event()
+
+    def keep_asking(server):
+        with requests.Session() as session, suppress(requests.RequestException):
+            while not stopped.is_set():
+                session.post(server.url + "/v1/completions", json={"prompt": "Hi", "max_tokens": 50})
+
+    flags = ["--waitress"] * (attempt % 3 == 2)
+    with Server(TOY, *flags) as server, ThreadPoolExecutor() as pool, ExitStack() as clients:
+        clients.callback(stopped.set)
+        for _ in range(5):
+            clients.enter_context(server.connect(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"))
+            clients.enter_context(server.connect())
+            pool.submit(keep_asking, server)
+        wait_until(lambda: server.get("/health").json()["requests"]["running"])
+        time.sleep(random.Random(attempt).random() / 5)
+        worker, began = server.worker, time.monotonic()
+        for process in {worker.pid, server.process.pid}:  # A terminal signals both.
+            os.kill(process, signal.SIGINT)
+        assert server.process.wait(2) == 0
+        print(f"Over in {time.monotonic() - began:.2f} s")
+        assert not worker.is_running() and "Traceback" not in server.log
+
+
+MACOS = """
+import os, urllib.request as request
+born = os.getpid()
+request.getproxies_macosx_sysconf = lambda: {PROXIES} if os.getpid() == born else os.abort()
+request.getproxies = lambda: request.getproxies_environment() or request.getproxies_macosx_sysconf()
+"""
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("proxied", [False, True])
+def test_a_forked_worker_does_not_ask_macos_for_its_proxies(tmp_path, proxied):
+    with Hub(tmp_path, "none", "main", tmp_path) as hub:
+        proxies = {"http": hub.env["HF_ENDPOINT"]} if proxied else {}
+        (tmp_path / "sitecustomize.py").write_text(MACOS.replace("{PROXIES}", repr(proxies)))
+        env = hub.env | {name: None for name in os.environ if name.lower().endswith("_proxy")}
+        if proxied:
+            env["HF_ENDPOINT"] = f"http://127.0.0.1:{free_port()}"  # Only the proxy answers.
+        assert "the hub answered 403" in failure_of("smolvlm", env=env | {"PYTHONPATH": tmp_path})
 
 
 def test_a_model_being_prepared_is_a_503_while_others_answer(tmp_path):

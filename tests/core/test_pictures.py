@@ -1,5 +1,7 @@
 """Picture parts, and /v1/frames."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -145,3 +147,12 @@ def test_ids_that_have_gone_are_listed(server):
 )
 def test_a_bad_push(server, shape, words):
     assert words in error_of(push(server, FRAMES, shape=shape))
+
+
+def test_earlier_arguments_may_look_like_a_body_of_raw_frames(scripted_server):
+    arguments = {"messages": [{"role": "user", "content": [raw_part(np.zeros((1, 1, 1, 3), np.uint8))]}]}
+    for given in (arguments, json.dumps(arguments)):
+        call = {"id": "1", "type": "function", "function": {"name": "send", "arguments": given}}
+        history = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "Sent."}]
+        seen = request_seen(scripted_server.chat(messages=[{"role": "user", "content": "Hi"}, *history]))
+        assert seen["messages"][1]["tool_calls"] == [{"name": "send", "arguments": arguments}]

@@ -51,3 +51,13 @@ def test_an_install_serves_the_toy_and_the_page(install, tmp_path):
         assert "<title>flm-frames" in server.get("/").text
         for file in (ROOT / "flm_core/web").iterdir():
             assert server.get(f"/web/{file.name}").ok, file.name
+
+
+@pytest.mark.parametrize(
+    "system", ["aarch64-pc-windows-msvc", "x86_64-pc-windows-msvc", "aarch64-apple-darwin"]
+)
+def test_every_requirement_has_a_wheel_on_other_desktops(system, monkeypatch, tmp_path):
+    monkeypatch.setenv("MACOSX_DEPLOYMENT_TARGET", "14.0")
+    target = ["--python-platform", system, "--python-version", "3.13", "--only-binary=:all:"]
+    uv("pip", "compile", REQUIREMENTS, *target, "--output-file", tmp_path / "pins")
+    assert "-heif==" in (tmp_path / "pins").read_text()

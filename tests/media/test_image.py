@@ -1,6 +1,8 @@
 import base64
 import io
 import struct
+import subprocess
+import sys
 from urllib.parse import quote
 
 import numpy as np
@@ -8,7 +10,7 @@ import pillow_heif
 import pytest
 from PIL import ExifTags, Image, ImageCms
 
-from flm_core.media import open_image
+from flm_core.media import colour, open_image
 from flm_plugins.base import RequestError
 
 from .samples import b64, budget, distance, png, read_picture, saved, scene
@@ -254,3 +256,21 @@ def test_a_request_is_limited_before_any_of_its_pictures_is_decoded(size, allowe
         open_image(header, spend)
     with pytest.raises(RequestError, match=r"request.*expected at most"):
         open_image(header, spend)
+
+
+def test_heic_is_read_where_only_pillow_heif_has_a_wheel(tmp_path):
+    (path := tmp_path / "a.heic").write_bytes(saved(scene(), "HEIF"))
+    script = (
+        "import sys; sys.modules['pi_heif'] = None; from flm_core.media import colour, image; "
+        "print(colour.as_viewed(image.identify(sys.argv[1])).shape)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, path], text=True)
+    assert printed.strip() == str(scene().shape)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "LA", "P", "CMYK"])
+def test_a_large_picture_is_converted_in_bands_to_the_same_pixels(monkeypatch, mode):
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (50, 30, 4), np.uint8)).convert(mode)
+    whole = colour.as_viewed(image.copy())
+    monkeypatch.setattr(colour, "_BAND_PIXELS", 30 * 7)
+    assert np.array_equal(colour.as_viewed(image), whole)

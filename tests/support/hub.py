@@ -1,4 +1,4 @@
-"""A stand-in for the Hugging Face hub, which serves one folder as one repository."""
+"""A stand-in for the Hugging Face hub, which serves one folder as one repository, or as any."""
 
 import hashlib
 import threading
@@ -40,7 +40,7 @@ class _Files(BaseHTTPRequestHandler):
     def do_HEAD(self, offset=0):
         hub = self.server
         folder, name = self.path.rsplit("/", 1)
-        if name in hub.refused or folder != f"/{hub.repository}/resolve/{hub.revision}":
+        if name in hub.refused or (hub.repository and folder != f"/{hub.repository}/resolve/{hub.revision}"):
             self.send_error(403)
             return b""
         if not (hub.folder / name).exists():
