@@ -1,7 +1,7 @@
 """`flm scan` and `flm watch` on real weights: `python -m benchmarks.cameras hour|live|snapshots`.
 
 The camera is a photograph of a street, under sensor noise and changing light. Its visitor is cut from
-another. `live` and `snapshots` need what `make test-full` does.
+another. `live` and `snapshots` need what `python run.py test-full` does.
 """
 
 import csv
