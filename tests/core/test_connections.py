@@ -32,7 +32,7 @@ def server(flags):
 
 @pytest.fixture(scope="module")
 def impatient(flags):
-    with Server("scripted", "--upload-timeout", 1, *flags, plugins=["scripted"]) as server:
+    with Server("scripted", "--upload-timeout", 1, *flags, plugins=["scripted", "windows_select"]) as server:
         yield server
         assert "Traceback" not in server.log
 

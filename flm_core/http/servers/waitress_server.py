@@ -145,3 +145,7 @@ class _Channel(HTTPChannel):  # type: ignore[misc]
 
     def parser_class(self, _adjustments: Any) -> _Head:
         return _Head(self)
+
+    def writable(self) -> bool:
+        """Waitress would select on a socket just closed for idling, which on Windows ends its loop."""
+        return bool(self.connected and super().writable())
