@@ -71,6 +71,8 @@ class OnnxModel(Model):
 
         if force:
             self.unload()
+        with suppress(ModelError):  # `hf_hub_download` abandons these, and 0.1.0 used it.
+            delete(self._home.glob("checkpoint-*/.cache/huggingface/download/*.incomplete"))
         if self._download and (force or not self.installed()):
             from .devices.targets import candidate_devices
             from .storage.hub import download

@@ -41,7 +41,6 @@ def download(
     """
     with building(folder, resume=True, again=again) as partial:
         if partial:
-            delete([partial / ".cache"])  # huggingface_hub's own, with attempts that nothing resumes.
             for name in source.files or (*_REQUIRED, *_OPTIONAL):
                 if name != WEIGHTS:
                     _fetch(source, name, partial, report)
