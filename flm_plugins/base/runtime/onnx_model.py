@@ -19,6 +19,7 @@ from flm_plugins.base import (
     Event,
     Message,
     Model,
+    ModelError,
     Options,
     Picture,
     Plan,
