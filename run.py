@@ -7,6 +7,8 @@ soak       Load a server with every kind of client, and look for stalls and leak
 lint       Run ruff, mypy and the import rules.
 """
 
+from __future__ import annotations  # An old Python must get as far as being told so.
+
 import os
 import signal
 import subprocess

@@ -4,6 +4,7 @@ import json
 import socket
 import sys
 from importlib import metadata
+from importlib.util import find_spec
 from typing import Any
 
 import click
@@ -30,6 +31,8 @@ def serve(waitress: bool, **flags: Any) -> None:
     from ..http import servers as server
 
     settings = Settings.from_env(**flags)
+    if waitress and not find_spec("waitress"):
+        raise click.ClickException("--waitress needs that server: pip install waitress")
     try:
         registry = Registry(settings)
         if settings.model:

@@ -61,10 +61,10 @@ class Hold:
         self._admission = admission
         self.size = self.peak = self._scratch = 0
 
-    def resize(self, size: int, scratch: int = 0, check_wanted: Callable[[], None] | None = None) -> None:
+    def resize(self, size: int, scratch: int = 0, check_wanted: Callable[[], None] = lambda: None) -> None:
         """Hold `size` bytes from now on, and `scratch` more for working on them, or refuse with a 503.
 
-        Given `check_wanted`, it rather waits, if it is the scratch of others that leaves no room.
+        If it is only the scratch of others that leaves no room, it waits, until `check_wanted` raises.
         """
         admission, wanted = self._admission, size + scratch
         with admission.changed:
@@ -76,7 +76,7 @@ class Hold:
                 if held <= MIB or held + wanted <= MAX_HELD_BYTES:
                     break
                 lasting = held - sum(other._scratch for other in others)
-                if not check_wanted or lasting == held or lasting + size > MAX_HELD_BYTES:
+                if lasting == held or lasting + size > MAX_HELD_BYTES:
                     raise ApiError(
                         503, f"Other requests hold {held // MIB} MiB, leaving no room for this one."
                     )

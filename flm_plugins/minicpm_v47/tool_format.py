@@ -3,13 +3,15 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from flm_plugins.base import RequestError, Tool, ToolCall
 from flm_plugins.base.runtime.text import ToolFormat
-from flm_plugins.base.runtime.text.references import Schema, keyword, resolve
+from flm_plugins.base.runtime.text.exact_schema import exact
+from flm_plugins.base.runtime.text.schemas import Schema, constraints, keyword, resolve
 
-from .tool_value import END, Value, constraints, quote
+from .tool_value import END, Value, quote
 
 _MAX_GRAMMAR = 1 << 20
 """Each parameter with a reference repeats its tool's schema, so a small schema can grow a lot."""
@@ -22,19 +24,33 @@ class XmlToolFormat(ToolFormat):
         rules = [f"body: {' | '.join(f'tool_{index}' for index in range(len(tools)))}"]
         size = 0
         for index, tool in enumerate(tools):
-            for rule in _tool_rules(f"tool_{index}", tool):
-                rules.append(rule)
-                size += len(rule)
-                if size > _MAX_GRAMMAR:
-                    raise RequestError("The tools' schemas expand to over 1 MiB: send fewer tools.", "tools")
+            try:
+                for rule in _tool_rules(f"tool_{index}", _exact(tool)):
+                    rules.append(rule)
+                    size += len(rule)
+                    if size > _MAX_GRAMMAR:
+                        raise RequestError(
+                            "The tools' schemas expand to over 1 MiB: send fewer tools.", "tools"
+                        )
+            except ValueError as error:
+                raise ValueError(f"in {tool.name}, {error}") from None
         return "\n".join(rules)
 
     def parse(self, body: str, tools: Sequence[Tool]) -> ToolCall:
-        tool = next(tool for tool in tools if body.startswith(_head(tool)))
+        tool = _exact(next(tool for tool in tools if body.startswith(_head(tool))))
         schemas = _parameters(tool)
         blocks = _PARAMETER.findall(body.removeprefix(_head(tool)))
         values = {key: Value(schemas.get(key, {}), tool.strict).read(text) for key, text in blocks}
         return ToolCall(tool.name, values)
+
+
+def _exact(tool: Tool) -> Tool:
+    try:
+        return replace(tool, parameters=exact(tool.parameters))
+    except ValueError:
+        if tool.strict:
+            raise
+        return tool
 
 
 def _head(tool: Tool) -> str:

@@ -90,8 +90,10 @@ def test_a_half_closed_client_that_then_leaves_is_noticed(server):
 @pytest.mark.parametrize(
     ("sent", "statuses"),
     [
-        pytest.param(b"a private prompt\r\n\r\n", {400, 505}, id="no request line"),
+        pytest.param(b"a private prompt\r\n\r\n", {400}, id="no request line"),
         pytest.param(HEALTH + b"a private prompt\r\n\r\n", {400}, id="no header"),
+        pytest.param(HEALTH.replace(b"1.1", b"9.9") + b"\r\n", {400}, id="no version"),
+        pytest.param(HEALTH + b"Transfer-Encoding: none\r\n\r\n", {400}, id="no coding"),
         pytest.param(HEALTH + b"Content-Length: -1\r\n\r\n", {400}, id="no length"),
         pytest.param(CHUNKED + b"a private prompt\r\n", {400}, id="no chunk"),
         pytest.param(b"GET /%b HTTP/1.1\r\n\r\n" % (b"a" * 5000), {414, 400, 404}, id="long line"),

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -11,6 +11,8 @@ import numpy as np
 import psutil
 import pytest
 
+from flm_core.errors import ApiError
+from flm_core.scheduling.admission import Admission
 from tests.support import TOY, Server, content_of, image_part, text_part, wait_until
 from tests.support.scripts import error_of, script
 
@@ -119,6 +121,19 @@ def test_a_chunked_body_is_counted_while_its_pictures_are_decoded():
         held = held_bytes(server)
         go_on.set()
     assert held == 2 * len(body)
+
+
+def test_a_request_waits_for_working_memory_and_is_refused_only_for_what_lasts():
+    admission = Admission(q_len=0)
+    with admission.hold() as large, admission.hold() as small, ThreadPoolExecutor() as pool:
+        large.resize(240 * MIB, scratch=780 * MIB)
+        with pytest.raises(ApiError, match="no room"):
+            small.resize(800 * MIB)
+        waiting = pool.submit(small.resize, 6 * MIB)
+        assert not wait([waiting], 0.1).done
+        large.resize(240 * MIB)
+        waiting.result(30)
+        assert admission.held_bytes == 246 * MIB
 
 
 @pytest.mark.linux

@@ -150,7 +150,7 @@ def test_serving_a_refused_model_by_name_fails(hub):
 def test_a_plain_serve_explains_and_stays_up_with_the_toy(hub):
     with Server(env=hub.env, ready="port") as server:
         wait_until(lambda: "403" in server.log and "--model-dir" in server.log)
-        assert "flm serve smolvlm" in server.log
+        assert "serve smolvlm" in server.log
         assert server.chat("Hello", model=TOY, max_tokens=1).ok
         response = server.chat("Hello", model=MODEL)
         assert response.status_code == 404 and "flm pull" in response.text

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from dataclasses import replace
 from typing import Annotated, Literal
 
@@ -126,11 +127,52 @@ def test_a_string_keeps_to_its_schema(chat, schema, strict):
     jsonschema.validate(found, schema, format_checker=jsonschema.FormatChecker())
 
 
+STRING, NULL = {"type": "string"}, {"type": "null"}
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        (STRING | {"example": "Rome", "x-order": 1}, "Paris"),
+        (STRING | {"pattern": r"^\d{4}$"}, "1234"),
+        (STRING | {"pattern": "b/c", "maxLength": 5}, "ab/cd"),
+        (STRING | {"format": "uri"}, "https://a.example/x?y=1#z"),
+        (STRING | {"format": "email"}, "a.b@c.example"),
+        (STRING | {"format": "date-time"}, "2024-02-29T10:00:00Z"),
+        ({"anyOf": [STRING | {"format": "date"}, NULL]}, "2024-05-01"),
+        ({"anyOf": [STRING | {"format": "date"}, NULL]}, None),
+        ({"oneOf": [STRING, NULL]}, "hello"),
+        ({"anyOf": [STRING, {"type": "array", "items": STRING}]}, "hello"),
+        ({"anyOf": [STRING, {"type": "array", "items": STRING}]}, ["a", "b"]),
+        ({"anyOf": [{"const": "auto"}, {"type": "integer", "minimum": 1}]}, 42),
+        ({"anyOf": [{"const": "auto"}, {"type": "integer", "minimum": 1}]}, "auto"),
+        ({"anyOf": [STRING | {"maxLength": 2}, {"type": "integer"}]}, 12345),
+        ({"type": "number"}, 1e-100),
+        ({"type": "number"}, 1e200),
+        ({}, "[draft] hello"),
+    ],
+)
+def test_a_value_that_fits_is_written_as_the_model_would_and_comes_back(chat, schema, value, strict):
+    text = value if isinstance(value, str) else json.dumps(value)
+    assert argument_for(chat, schema, text, strict=strict) == value
+
+
+def test_many_parameters_that_share_large_definitions_are_compiled_once_each(chat):
+    padding = {f"p{index}": STRING for index in range(2000)}
+    definitions = {"path": STRING | {"format": "path"}, "large": {"properties": padding}}
+    properties = {f"p{index}": {"$ref": "#/$defs/path"} for index in range(200)}
+    began = time.process_time()
+    chat.answer(ask(tools=(Tool("f", "", {"properties": properties, "$defs": definitions}),)), [], 9)
+    assert time.process_time() - began < 3  # Compiling the definitions for each takes 20 s.
+
+
 @pytest.mark.parametrize(
     ("schema", "text", "value"),
     [
         ({"type": "array", "uniqueItems": True}, "[1, 2]", [1, 2]),
         ({"type": "string", "pattern": "^(?!a)"}, "b", "b"),
+        ({"type": "string", "format": "path"}, "b", "b"),
         ({"oneOf": [{"type": "number"}, {"type": "integer"}]}, "1.5", 1.5),
     ],
 )
@@ -144,6 +186,7 @@ def test_what_cannot_be_enforced_refuses_only_a_strict_tool(chat, schema, text, 
     ("schema", "words"),
     [
         ({"oneOf": [{"type": "number"}, {"type": "integer"}]}, "use anyOf"),
+        ({"type": "array", "uniqueItems": True}, "enforced: Unimplemented keys"),
         ({"const": 9007199254740993}, "9007199254740993 is beyond"),
     ],
 )
@@ -167,3 +210,15 @@ def test_a_tagged_union_is_served_and_its_tag_is_always_written(chat):
     request = ask(json_schema=Twig.model_json_schema())
     assert run(chat, request, text).text == text
     assert '{"size"' not in run(chat, request, '{"kind": "twig", "end": {"size": 3}}').text
+
+
+def test_branches_are_told_apart_through_references_and_inner_unions(chat):
+    def tagged(**tags):
+        properties = {name: {"const": value} for name, value in tags.items()}
+        return {"type": "object", "properties": properties, "additionalProperties": False}
+
+    cats = {"oneOf": [tagged(pet="cat", colour="black"), tagged(pet="cat", colour="white")]}
+    branches = [{"$ref": "#/$defs/cat"}, {"$ref": "#/$defs/dog"}, NULL]
+    schema = {"oneOf": branches, "$defs": {"cat": cats, "dog": tagged(pet="dog")}}
+    for text in ('{"pet": "cat", "colour": "white"}', '{"pet": "dog"}', "null"):
+        assert run(chat, ask(json_schema=schema), text).text == text

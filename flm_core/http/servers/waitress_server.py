@@ -9,6 +9,7 @@ import socket
 import sys
 import time
 from collections import deque
+from http import HTTPStatus
 from typing import Any
 
 from waitress import create_server
@@ -130,8 +131,11 @@ class _Answer(WSGITask):  # type: ignore[misc]
 class _Refusal(ErrorTask):  # type: ignore[misc]
     def execute(self) -> None:
         error = self.request.error
-        body = refuse_malformed(error.code, error.body)
-        self.status, self.content_length = f"{error.code} {error.reason}", len(body)
+        status = (
+            400 if error.code > 500 else error.code
+        )  # An unknown version or coding is the client's fault.
+        body = refuse_malformed(status, error.body)
+        self.status, self.content_length = f"{status} {HTTPStatus(status).phrase}", len(body)
         self.response_headers.append(("Content-Type", "application/json"))
         self.set_close_on_finish()
         self.write(body)

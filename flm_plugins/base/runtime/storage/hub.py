@@ -102,7 +102,7 @@ def _fetch(source: Source, name: str, folder: Path, report: Report) -> None:
             if isinstance(cause, HfHubHTTPError)
             else str(cause).rstrip(".")
         )
-        instead = f" Meanwhile, try `flm serve {source.alternative}`." if source.alternative else ""
+        instead = f" Meanwhile, you can serve {source.alternative} instead." if source.alternative else ""
         raise ModelError(
             f"Cannot download {name} of {source.repository}: {reason}. {_REMEDY}{instead}"
         ) from error

@@ -3,6 +3,7 @@
 from .answer import Answer
 from .chat_format import ChatFormat
 from .dialect import Dialect, ToolFormat
-from .grammar import can_enforce, json_rule
+from .grammar import json_rule
+from .strings import string_terminal
 
-__all__ = ["Answer", "ChatFormat", "Dialect", "ToolFormat", "can_enforce", "json_rule"]
+__all__ = ["Answer", "ChatFormat", "Dialect", "ToolFormat", "json_rule", "string_terminal"]

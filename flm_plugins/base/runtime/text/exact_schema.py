@@ -2,26 +2,32 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
+from itertools import chain, islice
 from typing import Any
 
-from .references import Schema, keyword, resolve
+from .schemas import KEYWORDS_OF, Schema, alternatives, keyword, listed_values, types_of
 
 _LARGEST = 2**53 - 1
 """llguidance reads numbers as doubles, which round larger integers."""
+_MAX_BRANCHES = 10_000
+"""In all of a schema's unions, which can share theirs."""
 _HOLD_SCHEMAS = "items", "prefixItems", "additionalItems", "additionalProperties", "allOf", "anyOf", "oneOf"
 _NAME_SCHEMAS = "properties", "patternProperties", "$defs", "definitions"
 
 
 def exact(schema: Schema) -> dict[str, Any]:
     """Every value that fits the result fits `schema`. `ValueError` names a number that cannot be kept."""
-    root = deepcopy(dict(schema))
+    root, room = deepcopy(dict(schema)), _MAX_BRANCHES
     for part in list(_parts(root)):
         _limit_numbers(part)
         if part.get("uniqueItems") is False:
             del part["uniqueItems"]
         part.pop("discriminator", None)  # It constrains nothing, and would keep a union from being recursive.
-        branches = keyword(part, "oneOf", list)
-        if branches and "anyOf" not in part and _set_apart([_target(root, each) for each in branches]):
+        groups = []
+        for branch in keyword(part, "oneOf", list):
+            groups.append(list(islice(alternatives(root, branch, ("anyOf", "oneOf")), room)))
+            room -= len(groups[-1])
+        if groups and room and "anyOf" not in part and all(_set_apart(groups, kind) for kind in KEYWORDS_OF):
             part["anyOf"] = part.pop("oneOf")
     return root
 
@@ -54,37 +60,32 @@ def _refuse_large(value: object) -> None:
         raise ValueError(f"{value} is beyond {_LARGEST}, the largest number that is kept exactly")
 
 
-def _target(root: Schema, branch: object) -> Any:
-    reference = keyword(branch, "$ref", str)
-    return resolve(root, reference) if reference else branch
-
-
-def _set_apart(branches: list[Any]) -> bool:
-    """Whether no value can fit two: they list different values, or are objects with different tags.
+def _set_apart(groups: list[list[Any]], kind: str) -> bool:
+    """Whether no value of this type fits two groups: they list different values, or have different tags.
 
     llguidance sees neither through references. A tag becomes required, since Pydantic's have defaults.
     """
-    if _differ(branches):
+    alike = {"integer", "number"} if kind == "number" else {kind}  # 1.0 is an integer too.
+    rivals = [own for group in groups if (own := [each for each in group if alike & types_of(each)])]
+    if len(rivals) < 2 or _differ(rivals):
         return True
-    if all(keyword(branch, "type", str) == "object" for branch in branches):
-        for tag in keyword(branches[0], "properties", dict):
-            if _differ([keyword(branch, "properties", dict).get(tag) for branch in branches]):
-                for branch in branches:
-                    if tag not in (required := keyword(branch, "required", list)):
-                        branch["required"] = [*required, tag]
-                return True
+    for tag in keyword(rivals[0][0], "properties", dict) if kind == "object" else ():
+        if _differ(
+            [[keyword(keyword(each, "properties", dict), tag, dict) for each in own] for own in rivals]
+        ):
+            for each in chain.from_iterable(rivals):
+                if tag not in (required := keyword(each, "required", list)):
+                    each["required"] = [*required, tag]
+            return True
     return False
 
 
-def _differ(schemas: list[Any]) -> bool:
-    lists = [listed_values(schema) for schema in schemas]
-    values = [value for listed in lists for value in listed]
-    simple = not any(isinstance(value, list | dict) for value in values)
-    return all(lists) and simple and len(set(values)) == len(values)
-
-
-def listed_values(schema: object) -> list[Any]:
-    """Those that a schema's `const` or `enum` allows, if it has either."""
-    if isinstance(schema, dict) and "const" in schema:
-        return [schema["const"]]
-    return list(keyword(schema, "enum", list))
+def _differ(groups: list[list[Schema]]) -> bool:
+    seen: set[object] = set()
+    for group in groups:
+        lists = [listed_values(schema) for schema in group]
+        values = [value for listed in lists for value in listed]
+        if not all(lists) or any(isinstance(value, list | dict) or value in seen for value in values):
+            return False
+        seen.update(values)
+    return True

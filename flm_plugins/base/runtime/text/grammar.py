@@ -14,14 +14,19 @@ from flm_plugins.base import Request, RequestError, Tool
 
 from .dialect import ToolFormat
 from .exact_schema import exact
-from .references import can_end
 from .sampling import Ids
+from .schemas import can_end
 from .vocabulary import Vocabulary
 
 _LIMITS = LLParserLimits(verbose_errors=False)
-_LONG_NUMBER = re.compile(rb"[\s:,\[]-?(\d{20,}|(?=[\d.]{16})\d+\.\d+|[\d.]+[eE][+-]?\d\d)\Z")
+_LONG_NUMBER = re.compile(
+    rb"[\s:,\[]-?(\d{20,}|(?=[\d.]{16})\d+\.\d+|[\d.]+[eE](\+?(29|[3-9]\d)|[+-]?\d{3}))\Z"
+)
 """JSON sets no limit, but a small model may write 0.0000 until its tokens run out, and a double would round
 more digits, or overflow at a longer exponent."""
+_MORE_NUMBER = {bytes([code]) for code in b"0123456789eE"}
+_PLACE = re.compile(r"^at \d+\(\d+\): (failed to compile JSON schema: )?")
+"""How llguidance begins an error, with a place in a grammar that the client has not seen."""
 
 
 def json_rule(schema: Mapping[str, Any], *, lenient: bool = False) -> str:
@@ -34,14 +39,6 @@ def json_rule(schema: Mapping[str, Any], *, lenient: bool = False) -> str:
         "lenient": lenient,
     }
     return "%json " + json.dumps({**(schema if lenient else exact(schema)), "x-guidance": options})
-
-
-def can_enforce(schema: Mapping[str, Any]) -> bool:
-    try:
-        lark = f"start: {json_rule(schema)}"
-    except ValueError:
-        return False
-    return not LLMatcher.validate_grammar(LLMatcher.grammar_from_lark(lark), limits=_LIMITS)
 
 
 class Grammar:
@@ -80,12 +77,14 @@ class Grammar:
         """Leave out the digits, unless the grammar needs more of them, or this is text, where a z fits."""
         if self._vocabulary.plain("z")[0] in allowed:
             return allowed
-        others = allowed[[not self._vocabulary.spell(token).isdigit() for token in allowed.tolist()]]
+        others = allowed[
+            [self._vocabulary.spell(token)[:1] not in _MORE_NUMBER for token in allowed.tolist()]
+        ]
         return others if len(others) else allowed
 
     def _check(self) -> None:
         if self._matcher.is_error():
-            reason = self._matcher.get_error().strip().partition("\n")[0][:300]
+            reason = _PLACE.sub("", self._matcher.get_error().strip().partition("\n")[0][:300])
             overlap = "a value could fit two branches of a oneOf; use anyOf"
             raise _unenforceable(self._param, overlap if "coerce_one_of" in reason else reason)
 
