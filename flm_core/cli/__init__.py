@@ -20,6 +20,11 @@ COMMANDS = {
 
 
 class _LazyGroup(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        """On Windows click expands wildcards, which is right for files, and not for `--cors-origins *`."""
+        options["windows_expand_args"] = sys.argv[1:2] in (["ask"], ["scan"])
+        return super().main(*args, **options)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [*COMMANDS]
 

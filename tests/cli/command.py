@@ -26,7 +26,9 @@ def flm(*arguments, stdin=b"", plugins=(), env=None, code=0):
     done = subprocess.run(
         **_invocation(arguments, plugins, env), input=stdin, capture_output=True, timeout=600
     )
-    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    done.stdout, done.stderr = (
+        each.decode().replace(os.linesep, "\n") for each in (done.stdout, done.stderr)
+    )
     assert done.returncode == code and "Traceback" not in done.stderr, done.stdout + done.stderr
     return done
 

@@ -95,7 +95,7 @@ def test_a_key_is_sent_and_a_server_that_is_still_preparing_is_waited_for(tmp_pa
         with started("ask", '{"say": ["Ready"]}', "--url", server.url, "--api-key", "sesame") as process:
             assert process.stderr.readline().startswith(b"Waiting: ")
             (tmp_path / "done").touch()
-            assert process.stdout.read() == b"Ready\n"
+            assert process.stdout.read().splitlines() == [b"Ready"]
 
 
 def test_the_toy_names_the_colours_of_a_video(toy_server, tmp_path):

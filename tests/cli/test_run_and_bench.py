@@ -2,6 +2,7 @@ import json
 import signal
 
 import psutil
+import pytest
 
 from tests.media.samples import saved, scene
 
@@ -18,6 +19,7 @@ def test_a_chat_remembers_its_turns_until_it_is_cleared(scripted_server, tmp_pat
     assert "missing.png cannot be sent" in done.stderr
 
 
+@pytest.mark.posix
 def test_its_own_server_outlives_ctrl_c_and_ends_with_it():
     with started("run", "scripted", plugins=["scripted"]) as process:
         process.stdin.write(b'{"say": ["."], "repeat": 1000, "pause": 0.05}\n')

@@ -80,6 +80,7 @@ def test_each_stretch_gets_a_row_and_a_still_one_the_last_answer(toy_server, col
     assert (summary["question"], summary["end"], summary["answer"]) == ("Summary", 7, "I see no frames.")
 
 
+@pytest.mark.posix
 def test_a_folder_with_odd_names_and_broken_files_becomes_one_table(toy_server, tmp_path):
     folder, red = tmp_path / "snaps", saved(solid("red")[0], "JPEG")
     (folder / "deeper").mkdir(parents=True)
@@ -129,6 +130,7 @@ def test_the_models_words_stay_text():
     assert "script" not in tags and tags.count("b") == 2
 
 
+@pytest.mark.posix
 def test_after_ctrl_c_it_resumes_and_asks_nothing_twice(tmp_path):
     for number in range(30):
         (tmp_path / f"{number:02}.png").write_bytes(saved(np.full((8, 8, 3), 220 + number, np.uint8), "PNG"))

@@ -73,6 +73,7 @@ def test_a_recording_taken_as_live_plays_at_its_own_speed(tmp_path):
     assert last.position == 0.5 and last.arrived - first.arrived > 0.4
 
 
+@pytest.mark.posix
 def test_ctrl_c_ends_it_quietly_while_it_waits_for_frames(scripted_server):
     with started("watch", "-", "Who?", "--size", "24x16", "--url", scripted_server.url) as process:
         process.stdin.write(FRAMES[0].tobytes())
@@ -112,7 +113,7 @@ def test_mistakes_are_explained(scripted_server, tmp_path):
     assert "ended 5 bytes into a frame of 12" in error("-", "--size", "2x2", stdin=bytes(17))
     assert "above 0" in error("-", "--fps", "nan", code=2)
     assert "No such file" in error(tmp_path / "missing.mp4")
-    assert "Connection refused" in error(f"rtsp://127.0.0.1:{free_port()}/camera")
+    assert "cannot be opened" in error(f"rtsp://127.0.0.1:{free_port()}/camera")
 
 
 def test_the_toy_follows_a_change_of_colour(toy_server):

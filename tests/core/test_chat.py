@@ -111,7 +111,7 @@ def test_messages_keep_their_order_in_every_form(server):
         (
             {"tools": [WEATHER], "tool_choice": WEATHER},
             "tool_choice",
-            WEATHER["function"] | {"description": ""},
+            WEATHER["function"] | {"description": "", "strict": False},
         ),
         ({"parallel_tool_calls": False}, "parallel_tool_calls", False),
     ],

@@ -156,6 +156,7 @@ def test_the_first_request_for_an_unprepared_model_freezes_no_other():
         assert content_of(first.result()) == "I see no frames."
 
 
+@pytest.mark.posix
 def test_stopping_does_not_wait_for_a_download(tmp_path):
     never = {"SCRIPTED_DOWNLOAD": tmp_path / "never"}
     with Server("absent", plugins=["scripted"], env=never, ready="port") as server:
@@ -186,6 +187,7 @@ def test_a_start_that_cannot_succeed_says_why(arguments, words):
     assert words in failure_of(*arguments, plugins=["scripted"])
 
 
+@pytest.mark.posix
 def test_a_bad_variable_stops_plain_gunicorn():
     assert "FLM_Q_LEN" in failure_of(gunicorn=True, env={"FLM_Q_LEN": "many"})
 

@@ -10,6 +10,7 @@ from .samples import budget
 
 PIXELS = bytes(range(24))
 SHAPE = (2, 2, 2, 3)
+pytestmark = pytest.mark.posix  # Its folder has links and a FIFO.
 
 
 @pytest.fixture

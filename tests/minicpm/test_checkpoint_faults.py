@@ -97,7 +97,7 @@ def test_a_conversion_that_died_is_mended(small, tmp_path):
     assert not list(tmp_path.rglob("*.partial"))
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="A limit on file size stands in for the full disk.")
+@pytest.mark.posix  # A limit on file size stands in for the full disk.
 def test_a_full_disk_is_explained_and_leaves_nothing(small, tmp_path):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))"
     last_line = convert_in_child(small, tmp_path, first=limit).stderr.splitlines()[-1]

@@ -39,6 +39,7 @@ def test_quotas(cores, membership, files, expected):
     assert cores(membership, files) == expected
 
 
+@pytest.mark.linux
 def test_affinity():
     code = "from flm_plugins.base.runtime.devices.cpu import usable_cores; print(usable_cores())"
     pinned = f"import os; os.sched_setaffinity(0, [{min(os.sched_getaffinity(0))}]); {code}"
