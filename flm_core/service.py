@@ -4,6 +4,7 @@ import logging
 import os
 import threading
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from flm_plugins.base import Model, ModelError, Picture, Plan, RequestError
 
@@ -29,6 +30,14 @@ Needs = Mapping[str, tuple[str, str]]
 """For each capability: the first field that asks for it, and what that field is called in a message."""
 
 
+@dataclass(frozen=True)
+class Preparation:
+    task: str
+    done: int
+    total: int
+    """0 if it is not known."""
+
+
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -41,6 +50,8 @@ class Service:
         self.frames = FrameStore(settings.frame_store_mb * MIB)
         self.served: Model | None = None
         self.starting = True
+        self.progress: Preparation | None = None
+        """What is being done to prepare the served model."""
         self._preparing = True
         self._closing = threading.Event()
 
@@ -99,9 +110,9 @@ class Service:
         return self.served is not None and self.pool.usable.get(self.served.name, False)
 
     def installed(self) -> list[Model]:
-        """The served one first."""
+        """The served one first. Clients take the first, so those that must be asked for by name come last."""
         found = (model for model in self.registry if self.state_of(model) in ("installed", "loaded"))
-        return sorted(found, key=lambda model: model is not self.served)
+        return sorted(found, key=lambda model: (model is not self.served, model.exact_name))
 
     def state_of(self, model: Model) -> str:
         if model in self.pool.loaded:
@@ -142,8 +153,7 @@ class Service:
 
     def _start(self, model: Model) -> None:
         try:
-            with progress_bars() as report:
-                model.prepare(report)
+            self._prepare(model)
         except Exception as error:
             if not isinstance(error, ModelError):
                 log.exception("Preparing %s failed", model.name)
@@ -157,6 +167,18 @@ class Service:
             log.info("%s is ready", model.name)
         self.starting = False
         self._keep_ready(model)
+
+    def _prepare(self, model: Model) -> None:
+        with progress_bars() as show:
+
+            def report(task: str, done: int, total: int) -> None:
+                self.progress = Preparation(task, done, total)
+                show(task, done, total)
+
+            try:
+                model.prepare(report)
+            finally:
+                self.progress = None
 
     def _keep_ready(self, model: Model) -> None:
         """After a failed load, a load balancer sends no request that could try again. So this does."""

@@ -16,7 +16,7 @@ from .exchange import service_of
 from .protocols import decisions, ollama
 from .protocols.chat import endpoint as chat
 from .protocols.responses import endpoint as responses
-from .routes import cancel, frames, info, playground
+from .routes import cancel, frames, info, playground, preview
 
 __all__ = ["create_app", "service_of"]
 
@@ -53,6 +53,7 @@ def create_app(settings: Settings | None = None) -> Flask:
         info,
         openapi,
         playground,
+        preview,
     ):
         app.register_blueprint(module.blueprint)
     service.start()

@@ -99,6 +99,11 @@ def number(low: float, high: float | None = None, *, above: bool = False, **opti
     return expecting(expected, _is(int, float), fields.Float, validate=bounds, **options)
 
 
+def query_integer(text: str) -> int | str:
+    """A query has only text. What is not a number stays so, for its field to refuse."""
+    return int(text) if re.fullmatch(" *[0-9]{1,18} *", text) else text
+
+
 def integer(low: int, high: int = 2**31 - 1, *, strict: bool = False, **options: Any) -> Field:
     """Unless `strict`, 512.0 is 512: forms and sliders give floats."""
 

@@ -234,6 +234,10 @@ OllamaError = _reply("OllamaError", error=String())
 
 InputTokens = _reply("InputTokens", object=String(), input_tokens=Integer())
 FrameIds = _reply("FrameIds", ids=List(String()), views_encoded=Integer(), views_cached=Integer())
+_PreviewFrame = _reply("PreviewFrame", time=Float(allow_none=True), jpeg=String())
+Preview = _reply(
+    "Preview", frames=List(Nested(_PreviewFrame)), duration=Float(allow_none=True), warnings=List(String())
+)
 Cancelled = _reply("Cancelled", cancelled=Boolean(), message=String())
 
 Model = _reply(
@@ -271,7 +275,9 @@ Health = _reply(
     "Health",
     status=String(metadata={"enum": ["ok", "loading", "unavailable"]}),
     version=String(),
+    started=Integer(),
     model=String(allow_none=True),
+    progress=Nested(_reply("Preparation", task=String(), done=Integer(), total=Integer()), allow_none=True),
     requests=_integers("Requests", "running", "waiting"),
     limits=_integers("Limits", "max_raw_frames", "max_raw_bytes", "max_body_bytes", "ctx_len", "q_len"),
     models=Dict(),

@@ -104,6 +104,7 @@ def test_which_routes_need_the_key(guarded):
     assert all(guarded.get(path).ok for path in ("/", "/health", "/openapi.json"))
     for path in ("/v1/models", "/metrics", "/api/npu/status", "/api/version"):
         assert (guarded.get(path).status_code, guarded.get(path, headers=KEY).status_code) == (401, 200)
+    assert guarded.post("/v1/preview", data=b"a file").status_code == 401
     assert "sésame" not in guarded.log
 
 

@@ -32,6 +32,7 @@ def test_models_lists_what_is_installed_with_the_served_one_first(server):
         False,
     )
     assert "damaged:1" not in raw_frames
+    assert list(raw_frames).index("minicpm-v-4.7:toy") > list(raw_frames).index("watching:1")
     assert "flm pull" in error_of(server.get("/v1/models/absent"), 404)
 
 

@@ -1,6 +1,5 @@
 """`POST /v1/frames`: pixels that are encoded now and asked about later."""
 
-import re
 from typing import Any
 
 from flask import Blueprint, Response, jsonify, request
@@ -25,14 +24,11 @@ class FramesQuery(Shaped):
     )
 
     def parse(self, data: dict[str, str]) -> Any:
-        def number(text: str) -> int | str:
-            return int(text) if re.fullmatch(" *[0-9]{1,18} *", text) else text
-
         query: dict[str, Any] = dict(data)
         if "shape" in query:
-            query["shape"] = [number(text) for text in query["shape"].split(",")]
+            query["shape"] = [fields.query_integer(text) for text in query["shape"].split(",")]
         if "max_slice_nums" in query:
-            query["max_slice_nums"] = number(query["max_slice_nums"])
+            query["max_slice_nums"] = fields.query_integer(query["max_slice_nums"])
         return super().parse(query)
 
 

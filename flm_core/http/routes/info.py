@@ -102,7 +102,9 @@ def health() -> tuple[Response, int]:
     return jsonify(
         status="ok" if ready else "loading" if service.starting else "unavailable",
         version=VERSION,
+        started=STARTED,
         model=service.served.name if service.served else None,
+        progress=service.progress,
         requests=service.scheduler.counts(),
         limits={
             "max_raw_frames": settings.max_raw_frames,
