@@ -1,140 +1,199 @@
-// The frames that the next question is about: where they come from, and the filmstrip.
+// The frames that questions are about. Changes take turns, and each is built whole before it replaces anything.
 
 import { film } from "./camera.js";
-import { framesOf } from "./files.js";
-import { partsOf, sizeOf } from "./frames.js";
-import { byId, count, element } from "./page.js";
+import { abortable, Observable } from "./events.js";
+import { sizeInWords } from "./frames.js";
+import { openFile } from "./media.js";
+import { excessOf, sharesOf } from "./sampling.js";
 
-/** Dispatches "change" whenever `parts` or `ready` may have changed. */
-export class Clip extends EventTarget {
-  #frames = [];
-  #files = [];
-  #sampling = readSampling();
-  #parts = new Map(); // Encoding is slow, and every token count needs the result.
-  #reading = null; // The AbortController of the source that is being read.
-  #filming = false;
+export class Clip extends Observable {
+  /** One `{medium, duration, frames, warnings}` for each medium. It stays the same object while its frames do. */
+  sources = [];
+  /** What went wrong with the user's latest action, as `{text, error, file}`. The next action clears them. */
+  refusals = [];
+  /** The name of the file that is being read. */
+  reading = null;
 
-  constructor() {
+  #settings;
+  #queue = Promise.resolve();
+  #pending = 0;
+  #work = new AbortController();
+  #camera = null; // While it is on: `{controller, latest}`.
+
+  constructor(settings) {
     super();
-    const picker = byId("files");
-    byId("choose").onclick = () => picker.click();
-    picker.onchange = () => {
-      this.#open([...picker.files]);
-      picker.value = ""; // Or choosing the same file again would do nothing.
-    };
-    byId("camera").onclick = () => (this.#filming ? this.stopFilming() : this.#film());
-    byId("remove").onclick = () => {
-      this.#open([]);
-      byId("choose").focus();
-    };
-    byId("sampling").onchange = (event) => this.#resample(event.target);
-
-    const receive = (event, { files }) => {
-      document.body.classList.remove("dragging");
-      if (!files.length) return;
-      event.preventDefault();
-      this.#open([...files]);
-    };
-    document.ondrop = (event) => receive(event, event.dataTransfer);
-    document.onpaste = (event) => receive(event, event.clipboardData);
-    document.ondragleave = () => document.body.classList.remove("dragging");
-    document.ondragover = (event) => {
-      event.preventDefault();
-      document.body.classList.add("dragging");
-    };
+    this.#settings = settings;
+    settings.onChange(() => this.add([]));
   }
 
-  /** A new array whenever the frames are replaced. */
   get frames() {
-    return this.#frames;
+    return this.sources.flatMap(({ frames }) => frames);
   }
 
-  /** False while files are being decoded, and until the camera has given a frame. */
-  get ready() {
-    return !this.#reading || (this.#filming && this.#frames.length > 0);
+  get settled() {
+    return this.#pending === 0;
   }
 
-  parts(raw) {
-    const { sliced } = this.#sampling;
-    if (!this.#parts.has(raw)) this.#parts.set(raw, partsOf(this.#frames, { raw, sliced }));
-    return this.#parts.get(raw);
+  get filming() {
+    return this.#camera !== null;
   }
 
-  stopFilming() {
-    if (this.#filming) this.#finish();
+  /** The camera's newest frame, while it is on. */
+  get liveFrame() {
+    return this.#camera?.latest;
   }
 
-  #open(files) {
-    this.#files = files;
-    this.#read(() => framesOf(files, this.#sampling));
+  /** Why the frames cannot be sent, if they cannot. */
+  get excess() {
+    return excessOf(this.frames, this.#settings);
   }
 
-  #film() {
-    this.#files = [];
-    this.#read((signal) => film(() => this.#sampling, signal), { filming: true });
+  /** What is worth knowing about the frames that are there. */
+  get warnings() {
+    return sharesOf(this.#media, this.#settings).flatMap(({ medium, note }, index) =>
+      [...this.sources[index].warnings, ...(note ? [note] : [])].map((text) => `${medium.name}: ${text}`),
+    );
   }
 
-  #resample(input) {
-    if (!input.form.reportValidity()) return;
-    this.#sampling = readSampling();
-    if (this.#files.length && input.name !== "sliced") this.#open(this.#files);
-    else this.#show();
+  get #media() {
+    return this.sources.map(({ medium }) => medium);
   }
 
-  async #read(source, { filming = false } = {}) {
-    this.#reading?.abort();
-    const { signal } = (this.#reading = new AbortController());
-    this.#filming = filming;
-    this.#frames = [];
-    byId("filmstrip").replaceChildren();
-    byId("clip-error").textContent = "";
-    this.#show();
+  /** A file that cannot be read is left out alone. Files that are too many are left out together. */
+  add(files) {
+    this.dismiss();
+    this.#change(async (signal) => {
+      const media = this.#media;
+      const { maxFrames } = this.#settings.values;
+      for (const file of files) {
+        try {
+          media.push(await this.#read(file.name, openFile(file, this.#settings.limits, signal), signal));
+        } catch (error) {
+          signal.throwIfAborted();
+          this.#refuse(`${file.name} was left out.`, error, file);
+          continue;
+        }
+        if (media.length > maxFrames) {
+          const reason = `“Max frames” is ${maxFrames}, which leaves no room. Raise it, or add fewer.`;
+          this.#refuse("Nothing was added.", new Error(reason));
+          return this.#media;
+        }
+      }
+      return media;
+    });
+  }
+
+  remove(medium) {
+    if (medium.latest) this.stopFilming();
+    this.dismiss();
+    this.#change(() => this.#media.filter((other) => (medium.latest ? !other.latest : other !== medium)));
+  }
+
+  clear() {
+    this.stopFilming();
+    this.cancel();
+    this.dismiss();
+    this.#change(() => []);
+  }
+
+  /** Drops the changes that are under way. */
+  cancel() {
+    this.#work.abort();
+    this.#work = new AbortController();
+  }
+
+  dismiss() {
+    this.refusals = [];
+    this.changed();
+  }
+
+  /** Does again what failed for want of the server. */
+  retry() {
+    const failed = this.refusals.filter(({ error }) => error.disconnected);
+    if (failed.length) this.add(failed.flatMap(({ file }) => file ?? []));
+  }
+
+  /** What it films replaces what it filmed before, from its first frame on. */
+  async startFilming() {
+    const camera = (this.#camera = { controller: new AbortController() });
+    const { signal } = camera.controller;
+    this.dismiss();
     try {
-      for await (const frame of source(signal)) {
-        if (signal.aborted) return;
-        this.#add(frame);
+      for await (const medium of film(this.#settings, signal)) {
+        camera.latest = medium.latest;
+        await this.#change(() => [...this.#media.filter(({ latest }) => !latest), medium]);
       }
     } catch (error) {
       if (signal.aborted) return;
-      byId("clip-error").textContent = error.message;
+      this.#refuse("The camera cannot be used.", error);
+      this.stopFilming();
     }
-    if (!signal.aborted) this.#finish();
   }
 
-  #add(frame) {
-    const [strip, item] = [byId("filmstrip"), element("li")];
-    item.append(frame.canvas, element("span", { textContent: frame.label }));
-    strip.append(item);
-    this.#frames.push(frame);
-    while (this.#filming && this.#frames.length > this.#sampling.most) {
-      this.#frames.shift();
-      strip.firstChild.remove();
+  stopFilming() {
+    this.#camera?.controller.abort();
+    this.#camera = null;
+    this.changed();
+  }
+
+  /** Resolves once the frames stand still, with the camera off. Rejects if they are not what the user expects. */
+  async freeze(signal) {
+    const known = this.refusals;
+    await this.until(() => !this.filming || this.liveFrame, signal);
+    this.stopFilming();
+    await this.until(() => this.settled, signal);
+    if (this.refusals.some((refusal) => !known.includes(refusal))) throw new Error("Some frames were left out.");
+    if (this.excess) throw new Error("The frames were over a limit.");
+  }
+
+  /** Queues a change. `mediaAfter(signal)` gives the media that there should be. */
+  #change(mediaAfter) {
+    const { signal } = this.#work;
+    this.#pending++;
+    this.#queue = this.#queue.then(async () => {
+      try {
+        const sources = await this.#sample(await mediaAfter(signal), signal);
+        if (!signal.aborted) this.sources = sources;
+      } catch (error) {
+        if (!signal.aborted) reportError(error);
+      }
+      this.#pending--;
+      this.reading = null;
+      this.changed();
+    });
+    return this.#queue;
+  }
+
+  async #sample(media, signal) {
+    const sources = [];
+    for (const { medium, count, size } of sharesOf(media, this.#settings)) {
+      const old = this.sources.find((source) => source.medium === medium);
+      const plan = `${count} of ${sizeInWords(size)}`;
+      if (old?.plan === plan) {
+        sources.push(old);
+        continue;
+      }
+      try {
+        const taking = medium.take(count, this.#settings.values.side, signal);
+        const taken = await (medium.latest ? taking : this.#read(medium.name, taking, signal));
+        sources.push({ medium, duration: medium.duration, plan, ...taken });
+      } catch (error) {
+        signal.throwIfAborted();
+        this.#refuse(`${medium.name} ${old ? "keeps its earlier frames" : "was left out"}.`, error);
+        if (!old) return this.#sample(media.toSpliced(media.indexOf(medium), 1), signal);
+        sources.push(old);
+      }
     }
-    if (this.#filming) strip.scrollLeft = strip.scrollWidth;
-    this.#show();
+    return sources;
   }
 
-  #finish() {
-    this.#reading.abort();
-    this.#reading = null;
-    this.#filming = false;
-    this.#show();
+  #read(name, work, signal) {
+    this.reading = name;
+    this.changed();
+    return abortable(work, signal);
   }
 
-  #show() {
-    const sizes = new Set(this.#frames.map(sizeOf));
-    const size = sizes.size > 1 ? "several sizes" : [...sizes][0];
-    const held = this.#frames.length ? `${count(this.#frames.length, "frame")} of ${size}` : "None yet";
-    const doing = this.#filming ? ", filming…" : this.#reading ? ", reading…" : "";
-    byId("clip-summary").textContent = held + doing;
-    byId("camera").textContent = this.#filming ? "Stop camera" : "Use camera";
-    byId("remove").hidden = !this.#frames.length;
-    this.#parts.clear();
-    this.dispatchEvent(new Event("change"));
+  #refuse(outcome, error, file) {
+    this.refusals = [...this.refusals, { text: `${outcome} ${error.message}`, error, file }];
   }
-}
-
-function readSampling() {
-  const { fps, most, side, sliced } = byId("sampling").elements;
-  return { fps: Number(fps.value), most: Number(most.value), side: Number(side.value), sliced: sliced.checked };
 }

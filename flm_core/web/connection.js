@@ -1,58 +1,84 @@
-// The state of the server, the API key and the choice of model.
+// The state of the server, watched for as long as the page is open, and the choice of model.
 
 import * as api from "./api.js";
-import { byId } from "./page.js";
+import { Observable } from "./events.js";
 
-const RETRY_MS = 2000;
+const POLL_MS = 1500;
+const PATIENCE_MS = 15_000;
 
-/** Dispatches "change" when `model` does. */
-export class Connection extends EventTarget {
-  #models = [];
+export class Connection extends Observable {
+  /** "connecting", "online", "locked" (it wants a key) or "down". */
+  state = "connecting";
+  /** The latest reply of /health, and the rows of /v1/models. Both outlast an outage. */
+  health = null;
+  models = [];
+  /** The name of the model that the user chose, if any. */
+  chosen = sessionStorage.getItem("model");
+
+  #listed = null; // What `models` was last fetched for.
+  #checking = null; // The AbortController of the check under way.
+  #timer;
 
   constructor() {
     super();
-    byId("model").onchange = () => this.dispatchEvent(new Event("change"));
-    byId("key-form").onsubmit = (event) => {
-      event.preventDefault();
-      api.apiKey.set(byId("key").value);
-      this.#connect();
-    };
-    this.#connect();
+    api.keyEvents.addEventListener("refused", () => {
+      this.state = "locked";
+      this.changed();
+    });
+    document.addEventListener("visibilitychange", () => this.#check());
+    this.#check();
   }
 
-  /** Its row of /v1/models, if there is one yet. */
+  get online() {
+    return this.state === "online";
+  }
+
+  /** The chosen model if it is offered, or else the server's first. */
   get model() {
-    return this.#models[byId("model").selectedIndex];
+    return this.models.find(({ id }) => id === this.chosen) ?? this.models[0];
   }
 
-  askForKey() {
-    byId("server-state").textContent = api.apiKey.get() ? "That API key is wrong." : "This server needs an API key.";
-    byId("key-form").hidden = false;
-    byId("key").focus();
+  choose(name) {
+    this.chosen = name;
+    sessionStorage.setItem("model", name);
+    this.changed();
   }
 
-  async #connect() {
-    const state = byId("server-state");
+  useKey(key) {
+    api.apiKey.set(key);
+    this.state = "connecting";
+    this.#listed = null;
+    this.changed();
+    this.#check();
+  }
+
+  async #check() {
+    clearTimeout(this.#timer);
+    this.#checking?.abort();
+    const { signal } = (this.#checking = new AbortController());
     try {
-      const { status, model, limits } = await api.health();
-      if (status === "loading") throw new Error(`Preparing ${model}…`);
-      this.#models = await api.models();
-      byId("sampling").elements.most.max = limits.max_raw_frames;
-      this.#offerModels();
-      state.textContent = status === "ok" ? "" : `${model} is unavailable; the server's log says why.`;
+      await this.#look(AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]));
     } catch (error) {
-      if (error.status === 401) return this.askForKey();
-      state.textContent = error.message;
-      setTimeout(() => this.#connect(), RETRY_MS);
+      if (signal.aborted) return;
+      if (error.status !== 401) [this.state, this.#listed] = ["down", null];
     }
+    if (!document.hidden) this.#timer = setTimeout(() => this.#check(), POLL_MS);
+    this.changed();
   }
 
-  #offerModels() {
-    const options = this.#models.map(({ id, description }) => Object.assign(new Option(id), { title: description }));
-    byId("model").replaceChildren(...options);
-    byId("model").hidden = !options.length;
-    if (!byId("key-form").hidden) byId("choose").focus();
-    byId("key-form").hidden = true;
-    this.dispatchEvent(new Event("change"));
+  /** The server logs each request for the models, so they are fetched only when they may have changed. */
+  async #look(signal) {
+    this.health = await api.health(signal);
+    const { started, models } = this.health;
+    const listing = JSON.stringify([started, Object.entries(models).map(([name, { state }]) => [name, state])]);
+    if (listing === this.#listed) return;
+    this.#listed = listing;
+    try {
+      this.models = await api.models(signal);
+    } catch (error) {
+      if (error.status !== 401) this.#listed = null;
+      throw error;
+    }
+    this.state = "online";
   }
 }

@@ -1,61 +1,136 @@
-// What has been said about the current frames.
+// What has been said, and about which frames.
 
 import { streamAnswer } from "./api.js";
-import { byId } from "./page.js";
-import { Turn } from "./turn.js";
+import { Observable } from "./events.js";
+import { partOf } from "./parts.js";
 
-export class Conversation {
-  #turns = [];
+const now = () => performance.now() / 1000;
+
+/** One question, and as much of its answer as has come. */
+class Turn {
+  answer = "";
+  /** The sources that this question was the first to be shown. Null until it is sent. */
+  sources = null;
+  model = null;
+  /** The stream's latest `prompt_progress`, and its `usage`. */
+  progress = null;
+  usage = null;
+  /** A `finish_reason`, "stopped" or "failed"; with the last, `error` says why. */
+  ending = null;
+  error = null;
+  /** Seconds from the question to the first word. */
+  firstToken = null;
+  /** It stays on the page, but is no longer sent. */
+  forgotten = false;
+
+  #asked = now();
+
+  constructor(question) {
+    this.question = question;
+  }
+
+  get age() {
+    return now() - this.#asked;
+  }
+
+  take({ choices: [choice], prompt_progress: progress, usage }) {
+    this.progress = progress ?? this.progress;
+    if (choice.delta.content) {
+      this.firstToken ??= this.age;
+      this.answer += choice.delta.content;
+    }
+    if (usage) [this.usage, this.ending] = [usage, choice.finish_reason];
+  }
+}
+
+export class Conversation extends Observable {
+  turns = [];
+
+  #connection;
+  #clip;
+  #settings;
   #asking = null; // The AbortController of the answer under way.
+
+  constructor(connection, clip, settings) {
+    super();
+    [this.#connection, this.#clip, this.#settings] = [connection, clip, settings];
+    clip.onChange(() => this.#forgetIfFramesWent());
+  }
 
   get busy() {
     return this.#asking !== null;
   }
 
-  /**
-   * The frames lead the first message, so every later request begins as the last one did and hits the cache.
-   * With no new question, these are the messages of the last one.
-   */
-  messages(frameParts, question) {
-    const turns = question || !this.#turns.length ? [...this.#turns, { question }] : this.#turns;
-    const messages = turns.flatMap((turn, index) => [
-      { role: "user", content: [...(index ? [] : frameParts), { type: "text", text: turn.question }] },
-      { role: "assistant", content: turn.answer },
-    ]);
-    return messages.slice(0, -1);
+  /** The turns that the model is reminded of. */
+  get history() {
+    return this.turns.filter(({ answer, forgotten }) => answer && !forgotten);
   }
 
-  /** Resolves to `{answered, error}`. A turn that ends before its first word leaves no trace. */
-  async ask(question, request) {
+  /**
+   * New frames go with the next question, so each request begins as the last one did and hits the cache.
+   * With nothing new to say or show, this is the request of the last answer.
+   */
+  request(question) {
+    const { model } = this.#connection;
+    const { temperature, maxTokens, sliced } = this.#settings.values;
+    const [turns, sources] = [this.history, this.#unseen()];
+    if (question || sources.length || !turns.length) turns.push({ question, sources });
+    const messages = turns.flatMap(({ sources, question: text, answer }) => [
+      { role: "user", content: [...sources.map((source) => partOf(source, model, sliced)), { type: "text", text }] },
+      { role: "assistant", content: answer },
+    ]);
+    return { model: model.id, temperature, max_tokens: maxTokens, messages: messages.slice(0, -1) };
+  }
+
+  /** Resolves to the turn, once it has ended. */
+  async ask(question) {
     const { signal } = (this.#asking = new AbortController());
     const turn = new Turn(question);
-    this.#turns.push(turn);
+    const clock = setInterval(() => this.changed(), 1000); // For the turn's age.
+    this.turns.push(turn);
+    this.changed();
     try {
-      for await (const chunk of streamAnswer(request, signal)) turn.take(chunk);
-      return { answered: true };
-    } catch (error) {
-      turn.breakOff(signal.aborted ? "Stopped" : "Broken off");
-      if (!turn.answer) {
-        turn.remove();
-        this.#turns = this.#turns.filter((other) => other !== turn);
+      await this.#clip.freeze(signal);
+      const request = this.request(question);
+      Object.assign(turn, { sources: this.#unseen(), model: request.model });
+      this.changed();
+      for await (const chunk of streamAnswer(request, signal)) {
+        turn.take(chunk);
+        this.changed();
       }
-      return { answered: turn.answer !== "", error: signal.aborted ? null : error };
-    } finally {
-      this.#asking = null;
+    } catch (error) {
+      Object.assign(turn, signal.aborted ? { ending: "stopped" } : { ending: "failed", error });
     }
+    clearInterval(clock);
+    this.#asking = null;
+    this.changed();
+    return turn;
   }
 
   stop() {
     this.#asking?.abort();
   }
 
-  forget() {
-    for (const turn of this.#turns.splice(0)) turn.forget();
+  remove(turn) {
+    this.turns = this.turns.filter((other) => other !== turn);
+    this.changed();
   }
 
   clear() {
     this.stop();
-    this.#turns = [];
-    byId("turns").replaceChildren();
+    this.turns = [];
+    this.changed();
+  }
+
+  #unseen() {
+    const seen = this.history.flatMap(({ sources }) => sources);
+    return this.#clip.sources.filter((source) => !seen.includes(source));
+  }
+
+  #forgetIfFramesWent() {
+    const told = this.turns.filter((turn) => turn.sources && !turn.forgotten && (turn.answer || !turn.ending));
+    if (told.flatMap(({ sources }) => sources).every((source) => this.#clip.sources.includes(source))) return;
+    for (const turn of told) turn.forgotten = true;
+    this.changed();
   }
 }

@@ -1,82 +1,52 @@
-// Joins the connection, the clip and the conversation, through the box where questions are typed.
+// Makes the page's state, and the views that are drawn from it.
 
 import { Clip } from "./clip.js";
+import { showComposer } from "./composer.js";
 import { Connection } from "./connection.js";
 import { Conversation } from "./conversation.js";
-import { hideCost, showCost } from "./cost.js";
+import { showClip } from "./filmstrip.js";
+import { showConnection } from "./header.js";
 import { byId } from "./page.js";
-import { copyAsCurl, copyAsPython } from "./snippets.js";
+import { Settings } from "./settings.js";
+import { Watch } from "./watch.js";
+import { showWatch } from "./watcher.js";
 
 const connection = new Connection();
-const clip = new Clip();
-const conversation = new Conversation();
-const box = byId("question");
-let discussedFrames = clip.frames;
+const settings = new Settings();
+const clip = new Clip(settings);
+const conversation = new Conversation(connection, clip, settings);
+const watch = new Watch(connection, clip, settings);
 
-function request() {
-  const { id, capabilities } = connection.model;
-  const { temperature, tokens } = byId("answering").elements;
-  return {
-    model: id,
-    temperature: Number(temperature.value),
-    max_tokens: Number(tokens.value),
-    messages: conversation.messages(clip.parts(capabilities.includes("raw_frames")), box.value.trim()),
-  };
-}
-
-function refresh() {
-  const { model } = connection;
-  const ready = model && clip.ready;
-  if (document.activeElement === byId("stop") && !conversation.busy) box.focus();
-  byId("stop").hidden = !conversation.busy;
-  byId("ask").hidden = conversation.busy;
-  for (const id of ["ask", "as-python", "as-curl"]) byId(id).disabled = !ready;
-  byId("clip-format").textContent = model?.capabilities.includes("raw_frames") ? "Sent as raw RGB" : "Sent as PNG";
-  byId("clip-format").hidden = !model || !clip.frames.length;
-  if (ready && !conversation.busy) showCost(request, model.max_model_len);
-  else hideCost();
-}
-
-async function ask() {
-  const question = box.value.trim();
-  if (!question || byId("ask").disabled || conversation.busy || !byId("answering").reportValidity()) return;
-  clip.stopFilming();
-  const asking = conversation.ask(question, request());
-  box.value = byId("ask-error").textContent = "";
-  box.focus();
-  refresh();
-  const { answered, error } = await asking;
-  if (!answered) box.value ||= question;
-  if (error) byId("ask-error").textContent = error.message;
-  if (error?.status === 401) connection.askForKey();
-  refresh();
-}
-
-connection.addEventListener("change", refresh);
-clip.addEventListener("change", () => {
-  if (clip.frames !== discussedFrames) conversation.forget();
-  discussedFrames = clip.frames;
-  refresh();
+let wasOnline = false;
+connection.onChange(() => {
+  if (connection.online && !wasOnline) clip.retry();
+  wasOnline = connection.online;
+  if (connection.health) settings.limitTo(connection.health.limits);
 });
 
-byId("composer").onsubmit = (event) => {
-  event.preventDefault();
-  ask();
+const mode = () => byId("modes").elements.mode.value;
+byId("modes").onchange = () => {
+  for (const part of document.querySelectorAll("[data-mode]")) part.hidden = part.dataset.mode !== mode();
 };
-box.oninput = byId("answering").onchange = refresh;
-box.onkeydown = (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  ask();
+
+document.onkeydown = ({ key }) => {
+  if (key === "Escape" && !byId("export").open) (mode() === "ask" ? conversation : watch).stop();
 };
-document.onkeydown = (event) => {
-  if (event.key === "Escape" && !byId("export").open) conversation.stop();
+
+// A click changes what is under the pointer, as Ask becomes Stop. So a double click counts as one.
+document.addEventListener(
+  "click",
+  (event) => {
+    if (event.detail > 1 && event.target.closest("button")) event.stopPropagation();
+  },
+  { capture: true },
+);
+
+window.onbeforeunload = (event) => {
+  if (conversation.turns.length || watch.run) event.preventDefault();
 };
-byId("stop").onclick = () => conversation.stop();
-byId("restart").onclick = () => {
-  conversation.clear();
-  refresh();
-};
-byId("as-python").onclick = () => copyAsPython(request());
-byId("as-curl").onclick = () => copyAsCurl(request());
-refresh();
+
+showConnection(connection);
+showClip(clip, connection);
+showComposer(conversation, connection, clip, settings);
+showWatch(watch, connection, settings);

@@ -1,48 +1,77 @@
 // A request as a program that runs as it is, pixels included. The API key stays out of it.
 
-import { apiKey, CHAT } from "./api.js";
+import { CHAT } from "./api.js";
+import { jsonPieces } from "./json.js";
 import { byId, number } from "./page.js";
 
-const json = (request) => JSON.stringify(request, null, 4).replace(/"shape": \[[^\]]*\]/g, inOneLine);
-const inOneLine = (shape) => shape.replace(/(?<=\[)\s+|\s+(?=\])/g, "").replace(/\s+/g, " ");
+// A string in JSON has no line break, so these patterns cannot match inside the user's text.
+const numbersInOneLine = (json) => json.replace(/\[\n[-+\d\s,.e]*\]/g, (list) => `[${JSON.parse(list).join(", ")}]`);
+const asPython = (json) => json.replace(/^( *"\w+": )true/gm, "$1True");
 
-// JSON with no true, false or null in it is also Python.
-const python = (request, keyed) => `${keyed ? "import os\n\n" : ""}import requests
+function piecesOf(request, translate = (json) => json) {
+  return jsonPieces(request, 4).map((piece) => (piece instanceof Blob ? piece : translate(numbersInOneLine(piece))));
+}
 
-request = ${json(request)}
-response = requests.post(
-    ${JSON.stringify(CHAT)},${keyed ? `\n    headers={"Authorization": b"Bearer " + os.environ["FLM_API_KEY"].encode()},` : ""}
-    json=request,
-)
-if not response.ok:
-    raise SystemExit(response.text)
-print(response.json()["choices"][0]["message"]["content"])
-`;
+const KEY_NOTE = "# If the server has an --api-key, put it in the variable FLM_API_KEY.";
+
+const python = (request) => [
+  `${KEY_NOTE}
+import json
+import os
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+request = `,
+  ...piecesOf(request, asPython),
+  `
+url = ${JSON.stringify(CHAT)}
+key = os.environ.get("FLM_API_KEY", "")
+headers = {"Content-Type": "application/json", "Authorization": f"Bearer {key}".encode()}
+try:
+    with urlopen(Request(url, json.dumps(request).encode(), headers)) as response:
+        print(json.load(response)["choices"][0]["message"]["content"])
+except HTTPError as error:
+    hint = " Set FLM_API_KEY." if error.code == 401 else ""
+    raise SystemExit(error.read().decode().strip() + hint)
+`,
+];
 
 // The shell expands nothing in a quoted here-document, and no limit on arguments applies to it.
-const curl = (request, keyed) => `curl -sS '${CHAT.replaceAll("'", "%27")}' \\
-    -H 'Content-Type: application/json' \\${keyed ? `\n    -H "Authorization: Bearer $FLM_API_KEY" \\` : ""}
+const curl = (request) => [
+  `${KEY_NOTE}
+curl -sS '${CHAT.replaceAll("'", "%27")}' \\
+    -H 'Content-Type: application/json' \\
+    -H "Authorization: Bearer $FLM_API_KEY" \\
     --data-binary @- <<'JSON'
-${json(request)}
-JSON
-`;
+`,
+  ...piecesOf(request),
+  "\nJSON\n",
+];
 
-export const copyAsPython = (request) => copy(python(request, apiKey.get()), "ask.py");
+export const copyAsPython = (request) => copy(python(request), "ask.py");
 
-export const copyAsCurl = (request) => copy(curl(request, apiKey.get()), "ask.sh");
+export const copyAsCurl = (request) => copy(curl(request), "ask.sh");
 
-async function copy(code, filename) {
-  const file = new Blob([code], { type: "text/plain" });
+const MAX_CLIPBOARD_BYTES = 32e6;
+
+async function copy(pieces, filename) {
+  const file = new Blob(pieces, { type: "text/plain" });
   const link = byId("export-save");
   URL.revokeObjectURL(link.href);
   Object.assign(link, { href: URL.createObjectURL(file), download: filename, textContent: `Save ${filename}` });
-  byId("export-code").textContent = code.replace(/^( *"(?:data|url)": ".{48}).+"/gm, '$1…"');
-  let note = `Copied in full (${number(Math.ceil(file.size / 1000))} kB). Pixels are shortened below.`;
-  try {
-    await navigator.clipboard.writeText(code);
-  } catch {
-    note = "The browser keeps this page from the clipboard. Save the file instead.";
-  }
-  byId("export-note").textContent = note;
+  byId("export-code").textContent = pieces.map((piece) => (piece instanceof Blob ? "…" : piece)).join("");
+  byId("export-note").textContent = await toClipboard(file);
   byId("export").showModal();
+}
+
+/** Resolves to how it went. */
+async function toClipboard(file) {
+  const size = `${number(Math.ceil(file.size / 1000))} kB`;
+  if (file.size > MAX_CLIPBOARD_BYTES) return `At ${size}, it is too long for the clipboard. Save the file instead.`;
+  try {
+    await navigator.clipboard.writeText(await file.text());
+    return `Copied in full (${size}). Pixels are left out below.`;
+  } catch {
+    return "The browser keeps this page from the clipboard. Save the file instead.";
+  }
 }

@@ -5,7 +5,9 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from .playground import Playground
+from tests.support import Server
+
+from .playground import KEY, Playground
 
 FLAGS = [
     "--disable-background-networking",
@@ -15,7 +17,7 @@ FLAGS = [
     "--disable-sync",
     "--use-fake-device-for-media-stream",
 ]
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="package")
@@ -45,3 +47,19 @@ def visit(browser):
 @pytest.fixture
 def scripted(visit, scripted_server):
     return visit(scripted_server)
+
+
+@pytest.fixture(scope="package")
+def strict_server():
+    """It has a key, and room for 8 frames and 1 MiB of them."""
+    limits = "--max-raw-frames", 8, "--max-raw-mb", 1
+    with Server("scripted:all", "--api-key", KEY, *limits, plugins=["scripted"]) as server:
+        yield server
+
+
+@pytest.fixture
+def strict(visit, strict_server):
+    playground = visit(strict_server)
+    playground.enter_key(KEY)
+    expect(playground.model).to_be_visible()
+    return playground

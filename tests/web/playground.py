@@ -1,26 +1,52 @@
 """The page, as a person uses it."""
 
-import io
+import base64
 import json
 
-from PIL import Image
 from playwright.sync_api import expect
 
+KEY = "sésame-123"
+PHONE = {"width": 360, "height": 640}
 
-def picture_file(pixels, name="picture.png", **options):
-    file = io.BytesIO()
-    kind = name.rpartition(".")[2]
-    Image.fromarray(pixels).save(file, kind, **options)
-    return {"name": name, "mimeType": f"image/{kind}", "buffer": file.getvalue()}
+_TRANSFER = """([kind, files]) => {
+    const data = new DataTransfer();
+    for (const {name, mimeType, buffer} of files) {
+        data.items.add(new File([Uint8Array.fromBase64(buffer)], name, {type: mimeType}));
+    }
+    const event = kind === "drop"
+        ? new DragEvent(kind, {dataTransfer: data, bubbles: true, cancelable: true})
+        : new ClipboardEvent(kind, {clipboardData: data, bubbles: true, cancelable: true});
+    document.body.dispatchEvent(event);
+}"""
+
+
+def pictures_in(message):
+    """What a scripted model saw of each picture or frame."""
+    parts = (part for part in message["parts"] if isinstance(part, dict))
+    return [frame for part in parts for frame in part.get("frames", [part])]
+
+
+def digests(message):
+    return [picture["sha"] for picture in pictures_in(message)]
+
+
+def timed_numbers(message):
+    """The time of each frame of a `counting` video, and the number that it shows."""
+    return [(frame["time"], int(frame["stripes"], 2)) for frame in pictures_in(message)]
 
 
 class Playground:
     def __init__(self, page, url):
         self.page, self._url = page, url
         self.faults, self.chats = [], []
-        self.question = page.get_by_role("textbox", name="Question")
-        self.frames = page.get_by_role("list", name="Filmstrip").get_by_role("listitem")
-        self.turn = page.get_by_role("article").last
+        self.model = page.get_by_role("combobox", name="Model")
+        self.news = page.locator("#news")
+        self.question = page.get_by_role("textbox", name="Question", exact=True)
+        self.frames = page.get_by_role("list", name="Filmstrip").get_by_role("figure")
+        self.warnings = page.locator("#clip-warnings")
+        self.errors = page.locator(".error:visible")
+        self.turns = page.get_by_role("article")
+        self.turn = self.turns.last
         self.answer = self.turn.locator(".answer")
         self.cost = page.locator("#cost")
         page.on("pageerror", self._note)
@@ -44,14 +70,25 @@ class Playground:
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
 
+    def field(self, label):
+        return self.page.get_by_label(label)
+
     def set(self, label, value):
-        self.page.get_by_label(label).fill(str(value))
-        self.page.get_by_label(label).blur()
+        self.field(label).fill(str(value))
+        self.field(label).blur()
+
+    def enter_key(self, key):
+        self.field("API key").fill(key)
+        self.page.keyboard.press("Enter")
 
     def choose(self, *files):
         with self.page.expect_file_chooser() as chooser:
             self.button("Choose files").click()
         chooser.value.set_files(list(files))
+
+    def drop(self, *files, by="drop"):
+        encoded = [file | {"buffer": base64.b64encode(file["buffer"]).decode()} for file in files]
+        self.page.evaluate(_TRANSFER, [by, encoded])
 
     def begin(self, question):
         self.question.fill(question)
@@ -69,11 +106,14 @@ class Playground:
         """What a scripted model was given."""
         return json.loads(self.ask(question))["messages"]
 
-    def parts_sent(self):
-        return self.chats[-1].post_data_json["messages"][0]["content"]
-
     def copied(self, button):
         self.button(button).click()
         expect(self.page.get_by_role("dialog")).to_contain_text("Copied in full")
         self.page.keyboard.press("Escape")
         return self.page.evaluate("navigator.clipboard.readText()")
+
+    def watch(self, question, model="sensing:1"):
+        self.model.select_option(model)
+        self.page.get_by_role("radio", name="Watch").check()
+        self.field("Yes-or-no question").fill(question)
+        self.button("Watch").click()

@@ -2,34 +2,23 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.support import Server, wait_until
-from tests.support.scripts import job_of, script
+from tests.support import wait_until
+from tests.support.scripts import job_of, script, wait_for_requests
 
-from .playground import picture_file
+from .files import counting, noise, picture
+from .playground import KEY, PHONE
 
 pytestmark = pytest.mark.full
 
-KEY = "sésame-123"
-PICTURE = picture_file(np.random.default_rng(0).integers(0, 256, (224, 398, 3), np.uint8))
-
-
-@pytest.fixture(scope="module")
-def keyed_server():
-    with Server("scripted:all", "--api-key", KEY, "--max-raw-mb", 1, plugins=["scripted"]) as server:
-        yield server
-
-
-def enter_key(playground, key):
-    expect(playground.page.get_by_label("API key")).to_be_focused()
-    playground.page.get_by_label("API key").fill(key)
-    playground.page.keyboard.press("Enter")
+PICTURE = picture(pixels=noise(224, 398))
+ENDLESS = {"say": ["more "], "repeat": 10**6, "pause": 0.1}
 
 
 def test_answers_are_text(scripted):
@@ -43,10 +32,36 @@ def test_stopping_in_prefill_ends_the_work_and_gives_the_question_back(scripted,
     scripted.begin(question)
     expect(scripted.turn).to_contain_text("of 2,000 tokens")
     wait_until(lambda: 3 < scripted.page.get_by_role("progressbar").evaluate("bar => bar.value") < 2000)
-    scripted.button("Stop").click()
+    scripted.button("Stop").dblclick(delay=50)  # The second click lands on Ask.
     expect(scripted.question).to_have_value(question)
-    wait_until(lambda: job_of(scripted_server, "page-prefill")["ended"], 10)
+    wait_until(lambda: job_of(scripted_server, "page-prefill")["ended"])
+    assert len(scripted.chats) == 1
     assert len(scripted.messages_seen()) == 1
+
+
+def test_a_double_click_on_ask_asks_once_and_does_not_stop(scripted):
+    scripted.question.fill(script(say=["a"], repeat=10, pause=0.05))
+    scripted.button("Ask").dblclick()
+    assert scripted.finished_answer() == "a" * 10
+    expect(scripted.turns).to_have_count(1)
+
+
+def test_the_wait_in_the_queue_is_shown_and_counted(scripted, scripted_server):
+    hog = script(memory=10**6, **ENDLESS)
+    with scripted_server.begin_chat(hog, max_tokens=10**6):
+        wait_for_requests(scripted_server, running=1, waiting=0)
+        scripted.begin(script(say=["At last."], memory=10**6))
+        expect(scripted.turn).to_contain_text(re.compile(r"Waiting for the model: ([2-9]|\d\d) s"))
+    assert scripted.finished_answer() == "At last."
+    times = re.search(r"First token in ([\d.]+) s, of which ([\d.]+) s waiting", scripted.turn.text_content())
+    assert min(map(float, times.groups())) >= 2
+
+
+def test_each_answer_names_its_model(scripted):
+    scripted.ask(script(say=["One."]))
+    scripted.model.select_option("seeing:1")
+    assert len(scripted.messages_seen()) == 3
+    expect(scripted.turns.locator(".model")).to_have_text(["scripted:all", "seeing:1"])
 
 
 def test_by_keyboard_alone(scripted, scripted_server):
@@ -66,12 +81,12 @@ def test_by_keyboard_alone(scripted, scripted_server):
     chooser.value.set_files(PICTURE)
     expect(scripted.cost).to_contain_text("83 of")
     tab_to(scripted.question)
-    keyboard.insert_text(script(tag="page-keys", say=["more "], repeat=500, pause=0.1))
+    keyboard.insert_text(script(tag="page-keys", **ENDLESS))
     keyboard.press("Enter")
     expect(scripted.answer).to_contain_text("more more")
     keyboard.press("Escape")
     expect(scripted.turn).to_contain_text("Stopped")
-    wait_until(lambda: job_of(scripted_server, "page-keys")["ended"], 10)
+    wait_until(lambda: job_of(scripted_server, "page-keys")["ended"])
 
     said = scripted.answer.text_content()
     for key in ("a", "Shift+Enter", "b", "Enter"):
@@ -86,11 +101,28 @@ def test_by_keyboard_alone(scripted, scripted_server):
 def test_a_late_failure_keeps_what_was_said(scripted):
     assert scripted.ask(script(say=["half"], fail="late")) == "half"
     expect(scripted.page.get_by_role("alert")).to_contain_text("could not answer")
+    assert scripted.messages_seen()[1]["parts"] == ["half"]
+    expect(scripted.errors).to_have_count(0)
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_nothing_overflows_a_narrow_screen(visit, scripted_server, scheme):
-    playground = visit(scripted_server, viewport={"width": 320, "height": 640}, color_scheme=scheme)
+@pytest.mark.parametrize("viewport", [PHONE, {"width": 1280, "height": 720}], ids=["phone", "desktop"])
+def test_a_long_answer_to_a_tall_question_stays_in_view_with_stop(visit, scripted_server, viewport):
+    playground = visit(scripted_server, viewport=viewport)
+    playground.drop(PICTURE)
+    question = script(say=["line\n" * 5], repeat=10**6, pause=0.05)
+    playground.begin(question[:-1] + "\n" * 60 + "}")
+    expect(playground.answer).to_contain_text("line " * 60)
+    expect(playground.button("Stop")).to_be_in_viewport(ratio=1)
+    expect(playground.turn.locator(".facts")).to_be_in_viewport(ratio=0.9)  # It follows the last word.
+
+    log = playground.page.get_by_role("log")
+    log.evaluate("log => log.scrollTop = 0")
+    expect(playground.answer).to_contain_text(" ".join(playground.answer.text_content().split()) + " line")
+    assert log.evaluate("log => log.scrollTop") == 0
+
+
+def test_nothing_overflows_a_narrow_screen(visit, scripted_server):
+    playground = visit(scripted_server, viewport={"width": 320, "height": 640}, color_scheme="dark")
     playground.choose(*[PICTURE] * 5)
     playground.ask(script(say=["long" * 100]))
     playground.copied("Copy as curl")
@@ -98,54 +130,32 @@ def test_nothing_overflows_a_narrow_screen(visit, scripted_server, scheme):
     assert playground.answer.evaluate("answer => answer.scrollWidth") < 320
 
 
-def test_an_api_key_and_a_limit(visit, keyed_server):
-    playground = visit(keyed_server)
-    enter_key(playground, "wrong")
-    expect(playground.page.get_by_text("That API key is wrong")).to_be_visible()
-    enter_key(playground, f"{KEY} ")
-    assert playground.ask(script(say=["in"])) == "in"
-
-    playground.page.reload()
-    playground.choose(*[PICTURE] * 4)
-    expect(playground.cost).to_contain_text("--max-raw-mb")
-    playground.begin("Too much?")
-    expect(playground.page.get_by_role("alert")).to_contain_text("--max-raw-mb")
-    expect(playground.question).to_have_value("Too much?")
-
-
-@pytest.mark.parametrize(("keyed", "model"), [(False, "seeing:1"), (True, "scripted:all")])
-def test_the_copied_programs_send_what_the_page_sends(visit, request, tmp_path, keyed, model):
-    playground = visit(request.getfixturevalue("keyed_server" if keyed else "scripted_server"))
-    if keyed:
-        enter_key(playground, KEY)
-    playground.page.get_by_label("Model").select_option(model)
-    playground.choose(PICTURE, PICTURE)
+@pytest.mark.parametrize(("keyed", "model"), [(False, "seeing:1"), (True, "watching:1")])
+def test_the_copied_programs_send_what_the_page_sends(request, tmp_path, keyed, model):
+    playground = request.getfixturevalue("strict" if keyed else "scripted")
+    playground.model.select_option(model)
+    playground.set("Max tokens", "")
+    playground.choose(PICTURE, counting())
     playground.ask(script(say=["An earlier answer."]))
-    seen = json.loads(playground.ask('It\'s "$HOME", `date`, \\n, $& and 猫 🎞️\nJSON\n"shape": [1,  2]'))
+    question = 'It\'s "$HOME", `date`, \\n, $& and 猫 🎞️\nJSON\n"video": true, [\n1,  2]'
+    seen = json.loads(playground.ask(question))
+    assert seen["max_tokens"] == 4096
 
-    def run(button, interpreter):
+    def run(button, *interpreter, key=KEY):
         code = playground.copied(button)
-        assert KEY not in code
+        assert KEY not in code and "FLM_API_KEY" in code.partition("\n")[0]
         (tmp_path / "copied").write_text(code, encoding="utf-8")
-        variables = os.environ | {"FLM_API_KEY": KEY}
-        return json.loads(subprocess.check_output([interpreter, tmp_path / "copied"], env=variables))
+        variables = os.environ | ({"FLM_API_KEY": key} if keyed else {})
+        return subprocess.run([*interpreter, tmp_path / "copied"], env=variables, capture_output=True)
 
-    assert run("Copy as Python", sys.executable) == seen
-    assert json.loads(run("Copy as curl", "sh")["choices"][0]["message"]["content"]) == seen
+    python = sys.executable, "-S"  # It has the standard library alone.
+    assert json.loads(run("Copy as Python", *python).stdout) == seen
+    if keyed:
+        assert run("Copy as Python", *python, key="").stderr.strip().endswith(b"Set FLM_API_KEY.")
+    reply = json.loads(run("Copy as curl", "sh").stdout)
+    assert json.loads(reply["choices"][0]["message"]["content"]) == seen
 
     playground.button("Copy as curl").click()
     with playground.page.expect_download() as download:
         playground.page.get_by_role("link", name="Save ask.sh").click()
     assert download.value.path().read_bytes() == (tmp_path / "copied").read_bytes()
-
-
-def test_the_page_waits_for_a_model_that_is_being_fetched(visit, tmp_path):
-    variables = {"SCRIPTED_DOWNLOAD": tmp_path / "done"}
-    with Server("absent:1", plugins=["scripted"], env=variables, ready="port") as server:
-        playground = visit(server)
-        expect(playground.page.get_by_text("Preparing absent:1")).to_be_visible()
-        (tmp_path / "done").touch()
-        assert playground.ask(script(say=["here"])) == "here"
-    playground.begin("Still there?")
-    expect(playground.page.get_by_role("alert")).to_have_text("The server cannot be reached.")
-    expect(playground.question).to_have_value("Still there?")

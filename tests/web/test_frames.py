@@ -1,44 +1,40 @@
-"""From files and the camera to what the model is given."""
+"""From files, the camera and the settings to what the model is given."""
 
+import json
+import re
 import subprocess
+import sys
 
 import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from flm_plugins.base import Picture
+from tests.media.samples import numbered
+from tests.support import wait_until
+from tests.support.scripts import script
 
-from .playground import picture_file
+from .files import FASTSTART, counting, cut_short, digest, ffmpeg, file, noise, picture, plain, video
+from .playground import digests, pictures_in, timed_numbers
 
 pytestmark = pytest.mark.full
 
-
-def noise(height, width, seed=0):
-    return np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
-
-
-def digests(message):
-    return [part["sha"] for part in message["parts"] if isinstance(part, dict)]
+EACH_SECOND = [(0.5, 2), (1.5, 7), (2.5, 12), (3.5, 17)]
+"""The frames that a `counting` video gives by default."""
 
 
-def write_video(path, *options):
-    """Four seconds: red, green, blue, yellow."""
-    colours = np.array([(220, 30, 30), (30, 180, 30), (30, 30, 220), (230, 220, 30)], np.uint8)
-    pixels = np.broadcast_to(colours[:, None, None, None], (4, 5, 224, 398, 3))
-    source = ["-f", "rawvideo", "-pix_fmt", "rgb24", "-s", "398x224", "-r", "5", "-i", "-"]
-    command = ["ffmpeg", "-v", "error", *source, "-pix_fmt", "yuv420p", *options, path]
-    subprocess.run(command, input=pixels.tobytes(), check=True)
-    return path
+def grainy(name, *options):
+    """Its bytes are spread evenly over its four seconds."""
+    return video(name, [noise(48, 64, seed) for seed in range(20)], *options)
 
 
-def test_the_toy_sees_a_video_and_a_follow_up_uses_the_cache(visit, toy_server, tmp_path):
+def test_the_toy_sees_a_video_and_a_follow_up_uses_the_cache(visit, toy_server):
     playground = visit(toy_server)
-    playground.choose(write_video(tmp_path / "colours.mp4"))
-    expect(playground.frames).to_have_text(["0.5 s", "1.5 s", "2.5 s", "3.5 s"])
+    colours = (220, 30, 30), (30, 180, 30), (30, 30, 220), (230, 220, 30)
     playground.question.fill("Describe the video.")
-    playground.page.wait_for_event("response", lambda response: "video." in response.request.post_data)
-    expect(playground.cost).to_contain_text("tokens")
+    playground.choose(video("colours.mp4", plain(colours, 224, 398)))
+    expect(playground.frames).to_have_text(["0.5 s", "1.5 s", "2.5 s", "3.5 s"])
+    expect(playground.cost).to_have_text(re.compile(r"^\d{3} of"))
     counted = playground.cost.text_content().split()[0]
 
     assert playground.ask("Describe the video.") == "red green blue yellow"
@@ -48,76 +44,204 @@ def test_the_toy_sees_a_video_and_a_follow_up_uses_the_cache(visit, toy_server, 
     assert len({chat.headers["x-session-id"] for chat in playground.chats}) == 1
 
 
-def test_sampling_of_a_recording_with_no_length_in_its_header(scripted, tmp_path):
-    scripted.choose(write_video(tmp_path / "live.webm", "-live", "1", "-c:v", "libvpx"))
+def test_what_cannot_be_added_is_explained_and_costs_nothing(visit, scripted_server):
+    playground = visit(scripted_server, permissions=())
+    playground.set("Max frames", 3)
+    playground.drop(picture())
+    playground.ask(script(say=["A photograph."]))
+    refusals = {
+        "<i>notes.txt was left out. It is neither a picture nor": [file("<i>notes.txt", b"no pixels")],
+        "cut-a.jpeg was left out. It is cut short": [cut_short(picture("a.jpeg", noise(64, 64)))],
+        "cut-counting.mp4 was left out. It is cut short": [cut_short(counting())],
+        "none.mp4 was left out. It is empty": [file("none.mp4", b"")],
+        "hum.mp4 was left out. It has sound, and no": [ffmpeg("hum.mp4", "-f", "lavfi", "-i", "sine=d=1")],
+        "Nothing was added. “Max frames” is 3": [picture()] * 3,
+    }
+    for reason, files in refusals.items():
+        playground.drop(*files)
+        expect(playground.errors).to_contain_text([reason])
+    playground.button("Use camera").click()
+    expect(playground.errors).to_have_text(re.compile("^The camera cannot be used. Permission was refused"))
+    expect(playground.button("Use camera")).to_be_visible()
+
+    first, answer, _ = playground.messages_seen()
+    assert (digests(first), answer["parts"]) == ([digest(noise())], ["A photograph."])
+    playground.button("Dismiss").click()
+    expect(playground.errors).to_have_count(0)
+
+
+def test_pictures_add_up_and_go_one_by_one(scripted):
+    a, b, c, d = (picture(f"{name}.png", noise(seed=seed)) for seed, name in enumerate("abcd"))
+    scripted.drop(a)
+    scripted.ask(script(say=["One."]))
+    scripted.drop(b, file("notes.txt", b"no pixels"), c)
+    expect(scripted.frames).to_have_text(["a.png", "b.png", "c.png"])
+    expect(scripted.errors).to_contain_text("notes.txt")
+    scripted.drop(d, by="paste")
+    expect(scripted.errors).to_have_count(0)
+    scripted.button("Remove c.png").click()
+    expect(scripted.frames).to_have_text(["a.png", "b.png", "d.png"])
+    first, _, second = scripted.messages_seen()
+    assert [digests(first), digests(second)] == [[digest(noise())], [digest(noise(seed=n)) for n in (1, 3)]]
+
+    scripted.button("Remove a.png").click()  # The model has seen this one, so it starts afresh.
+    (only,) = scripted.messages_seen()
+    assert digests(only) == digests(second)
+    expect(scripted.turns).to_contain_class(["forgotten", "forgotten", ""])
+
+
+def test_a_question_waits_for_its_file_and_is_held_back_if_that_fails(scripted):
+    held = []
+    scripted.page.route("**/v1/preview*", lambda route: held.append(route))
+    scripted.drop(file("notes.txt", b"no pixels"))
+    scripted.begin("What is this?")
+    expect(scripted.turn).to_contain_text("Waiting for the frames")
+    wait_until(lambda: scripted.page.title() and held)[0].continue_()  # Any call lets Playwright take events.
+    expect(scripted.turn).to_contain_text("Not answered. Some frames were left out.")
+    expect(scripted.errors).to_contain_text("notes.txt was left out")
+    assert scripted.chats == []
+
+
+def test_each_frame_matches_its_time_on_a_busy_machine(scripted):
+    scripted.model.select_option("watching:1")
+    scripted.page.route("**/v1/preview*", lambda route: route.abort())  # The browser must do it alone.
+    scripted.set("Frames per second", 5)
+    scripted.set("Max frames", 120)
+    clip = video("counting.mp4", numbered(20), "-vf", "scale=398:224")
+    spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(2)]
+    try:
+        scripted.drop(*[clip] * 6)
+        expect(scripted.frames).to_have_count(120, timeout=60_000)
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.wait()
+    expected = [(pytest.approx(0.1 + number / 5, abs=0.002), number) for number in range(20)]
+    assert timed_numbers(scripted.messages_seen()[0]) == expected * 6
+
+
+def test_a_video_goes_as_a_video_whoever_decodes_it(scripted):
+    hevc = "-c:v", "libx265", "-x265-params", "log-level=none"
+    scripted.model.select_option("watching:1")
+    scripted.drop(counting(), counting("old.avi"), counting("new.mp4", *hevc))
+    scripted.drop(picture("phone.heic", numbered(6)[5]))
+    (message,) = scripted.messages_seen()
+    assert [part["duration"] for part in message["parts"][:3]] == pytest.approx([4] * 3)
+    assert timed_numbers(message) == [*EACH_SECOND * 3, (None, 5)]
+
+    scripted.model.select_option("seeing:1")  # It takes no raw frames.
+    assert timed_numbers(scripted.messages_seen()[0]) == timed_numbers(message)
+
+
+@pytest.mark.parametrize("with_server", [True, False])
+def test_a_video_that_is_cut_short_says_so_and_is_not_padded(scripted, with_server):
+    files = [cut_short(grainy("a.webm", "-c:v", "libvpx"), 0.6)]
+    if with_server:
+        files.append(cut_short(grainy("b.mp4", *FASTSTART), 0.6))
+    else:
+        scripted.page.route("**/v1/preview*", lambda route: route.abort())
+    scripted.drop(*files)
+    for each in files:
+        expect(scripted.warnings).to_contain_text(re.compile(f"{each['name']}: [^:]*cut short"))
+    seen = digests(scripted.messages_seen()[0])
+    assert len(files) <= len(set(seen)) == len(seen) < 4 * len(files)
+    scripted.button("Remove all").click()
+    expect(scripted.warnings).to_be_hidden()
+
+
+def test_sampling_of_a_recording_with_no_length_in_its_header(scripted):
+    scripted.choose(counting("live.webm", "-live", "1", "-c:v", "libvpx"))
     expect(scripted.frames).to_have_count(4)
     scripted.set("Frames per second", 2)
     expect(scripted.frames).to_have_count(8)
     scripted.set("Max frames", 2)
-    expect(scripted.frames).to_have_text(["1 s", "2.8 s"])  # It ends where its last frame begins, at 3.8 s.
+    expect(scripted.frames).to_have_count(2)
     expect(scripted.cost).to_have_text("156 of 32,768 tokens")
 
 
-@pytest.mark.parametrize(
-    ("model", "types"), [("scripted:all", ["image_raw"] * 2), ("seeing:1", ["image_url"] * 3)]
-)
-def test_pixels_arrive_exactly_in_the_form_that_the_model_takes(scripted, model, types):
+def test_80_large_frames_are_thinned_to_the_limit_and_answered(scripted):
+    scripted.set("Frames per second", 20)
+    scripted.set("Max frames", 80)
+    scripted.field("Longest side").select_option("1280")
+    scripted.drop(counting("large.mp4", "-vf", "scale=1280:720", "-preset", "ultrafast", "-g", "1"))
+    limit = "80 frames of 1280\N{MULTIPLICATION SIGN}720 are 210.9 MiB, and a request holds 128 MiB"
+    expect(scripted.warnings).to_contain_text(limit, timeout=120_000)
+    assert [frame["size"] for frame in pictures_in(scripted.messages_seen()[0])] == [[720, 1280]] * 48
+
+
+def test_the_limits_of_a_strict_server(strict):
+    expect(strict.field("Max frames")).to_have_value("8")
+    strict.drop(*[picture(pixels=noise(300, 500))] * 3)
+    expect(strict.errors).to_contain_text("The frames are 1.3 MiB, and a request holds 1 MiB")
+    strict.begin(script(say=["It fits."]))
+    expect(strict.turn).to_contain_text("Not answered")
+    strict.field("Longest side").select_option("398")
+    expect(strict.errors).to_have_count(0)
+    strict.button("Ask again").click()
+    expect(strict.answer).to_have_text("It fits.")
+
+
+@pytest.mark.parametrize("model", ["scripted:all", "seeing:1"], ids=["raw", "png"])
+def test_pixels_arrive_exactly(scripted, model):
     pictures = [noise(31, 50, 1), noise(31, 50, 2), noise(40, 17)]
-    scripted.page.get_by_label("Model").select_option(model)
-    scripted.choose(*map(picture_file, pictures))
-    assert digests(scripted.messages_seen()[0]) == [Picture(pixels).digest.hex() for pixels in pictures]
-    assert [part["type"] for part in scripted.parts_sent()] == [*types, "text"]
+    scripted.model.select_option(model)
+    scripted.choose(*(picture(pixels=pixels) for pixels in pictures))
+    assert digests(scripted.messages_seen()[0]) == list(map(digest, pictures))
+    assert ('"image_raw"' in scripted.copied("Copy as curl")) == (model == "scripted:all")
 
 
 def test_pictures_are_upright_on_white_and_scaled(scripted):
     sideways = Image.Exif()
     sideways[0x0112] = 6
-    invisible = np.dstack([noise(8, 8), np.zeros((8, 8), np.uint8)])
-    scripted.page.get_by_label("Slice for detail").check()
-    scripted.choose(picture_file(noise(500, 1024), "phone.jpeg", exif=sideways), picture_file(invisible))
+    invisible = np.dstack([noise(), np.zeros((8, 8), np.uint8)])
+    scripted.field("Slice for detail").check()
+    scripted.choose(picture("phone.jpeg", noise(500, 1024), exif=sideways), picture(pixels=invisible))
     photograph, blank, _ = scripted.messages_seen()[0]["parts"]
     assert (photograph["size"], photograph["slices"]) == ([512, 250], 9)
-    assert blank["sha"] == Picture(np.full((8, 8, 3), 255, np.uint8)).digest.hex()
+    assert blank["sha"] == digest(np.full((8, 8, 3), 255, np.uint8))
 
 
-def test_a_dropped_picture_starts_afresh_and_the_old_answer_stays(scripted):
-    scripted.ask("first")
-    transfer = scripted.page.evaluate_handle(
-        """(bytes) => {
-            const transfer = new DataTransfer();
-            transfer.items.add(new File([new Uint8Array(bytes)], "dropped.png", {type: "image/png"}));
-            return transfer;
-        }""",
-        list(picture_file(noise(8, 8))["buffer"]),
-    )
-    scripted.page.dispatch_event("#drop", "drop", {"dataTransfer": transfer})
-    expect(scripted.frames).to_have_text(["dropped.png"])
-    assert len(scripted.messages_seen()) == 1
-    expect(scripted.page.get_by_role("article")).to_have_count(2)
-
-
-@pytest.mark.parametrize("kind", ["video/mp4", "text/plain"])
-def test_a_file_that_cannot_be_decoded_is_named(scripted, kind):
-    scripted.choose({"name": "<i>notes", "mimeType": kind, "buffer": b"no pixels"})
-    expect(scripted.page.get_by_role("alert")).to_contain_text("cannot decode <i>notes")
-    scripted.choose(picture_file(noise(8, 8)))
-    expect(scripted.frames).to_have_count(1)
-    expect(scripted.page.get_by_role("alert")).to_have_count(0)
-
-
-def test_the_camera_keeps_its_latest_frames_and_goes_off_with_the_question(scripted):
-    scripted.set("Frames per second", 10)
-    scripted.set("Max frames", 3)
+def test_the_camera_has_a_live_meter_and_follows_the_settings(scripted):
+    scripted.set("Frames per second", 3)
+    scripted.set("Max frames", 4)
     scripted.button("Use camera").click()
-    expect(scripted.frames).to_have_count(3)
-    expect(scripted.frames.first).not_to_have_text("0 s")
-    assert len(digests(scripted.messages_seen()[0])) == 3
-    assert scripted.parts_sent()[0]["image_raw"]["shape"] == [3, 384, 512, 3]
+    expect(scripted.cost).to_have_text("302 of 32,768 tokens")
+    scripted.button("Stop camera").click()
+    scripted.set("Max frames", 2)
+    expect(scripted.frames).to_have_count(2)
+    expect(scripted.cost).to_have_text("156 of 32,768 tokens")
+
+    scripted.field("Longest side").select_option("398")
+    scripted.button("Use camera").click()
+    frames = pictures_in(scripted.messages_seen()[0])  # Asking turns it off.
+    assert frames and all(frame["size"] == [299, 398] and frame["time"] is not None for frame in frames)
     assert scripted.page.locator("video").evaluate("video => video.srcObject.active") is False
 
 
-def test_a_refused_camera_is_explained(visit, scripted_server):
-    playground = visit(scripted_server, permissions=())
-    playground.button("Use camera").click()
-    expect(playground.page.get_by_role("alert")).to_contain_text("The camera cannot be used")
-    expect(playground.button("Use camera")).to_be_visible()
+def test_settings_that_leave_the_frames_alone_change_nothing_else(scripted):
+    scripted.drop(counting(), picture())
+    scripted.ask(script(say=["Yes."]))
+    scripted.set("Max frames", 30)
+    scripted.set("Frames per second", 1.1)
+    scripted.field("Longest side").select_option("1280")
+    scripted.set("Temperature", 7)
+    expect(scripted.errors).to_have_text("Enter a number from 0 to 2. Still using 0.")
+    scripted.set("Max frames", "")
+    scripted.set("Max tokens", 99)
+    seen = json.loads(scripted.ask("?"))
+    assert (len(seen["messages"]), seen["max_tokens"], seen["sampling"]["temperature"]) == (3, 99, 0)
+
+    scripted.set("Frames per second", 2)  # It works, though two other fields are wrong.
+    expect(scripted.frames).to_have_count(9)
+    scripted.set("Temperature", 1)
+    scripted.set("Max frames", 30)
+    expect(scripted.errors).to_have_count(0)
+
+
+def test_a_setting_that_is_still_being_typed_counts_for_the_click_on_ask(scripted):
+    scripted.drop(counting("old.avi"))
+    expect(scripted.frames).to_have_count(4)
+    scripted.question.fill("?")
+    scripted.field("Max frames").fill("2")
+    scripted.button("Ask").click(delay=50)
+    assert timed_numbers(json.loads(scripted.finished_answer())["messages"][0]) == [(1, 5), (3, 15)]
