@@ -47,11 +47,12 @@ const encodeHeader = (text) => String.fromCharCode(...new TextEncoder().encode(t
 const jsonBody = (value) => new Blob(jsonPieces(value), { type: "application/json" });
 
 async function call(url, body, signal) {
+  const key = apiKey.get();
   const response = await send(url, body, signal);
   const { ok, status } = response;
   if (ok) return response;
   if (status === 401) {
-    keyEvents.dispatchEvent(new Event("refused"));
+    if (key === apiKey.get()) keyEvents.dispatchEvent(new Event("refused"));
     throw new ApiError("The server did not accept the API key.", status);
   }
   const message = (await response.json().catch(() => null))?.error?.message;

@@ -6,6 +6,8 @@ import { sizeInWords } from "./frames.js";
 import { openFile } from "./media.js";
 import { excessOf, sharesOf } from "./sampling.js";
 
+const samplingOf = ({ values: { fps, maxFrames, side }, limits }) => String([fps, maxFrames, side, limits.pixelBytes]);
+
 export class Clip extends Observable {
   /** One `{medium, duration, frames, warnings}` for each medium. It stays the same object while its frames do. */
   sources = [];
@@ -23,7 +25,11 @@ export class Clip extends Observable {
   constructor(settings) {
     super();
     this.#settings = settings;
-    settings.onChange(() => this.add([]));
+    let sampling = samplingOf(settings);
+    settings.onChange(() => {
+      if (sampling !== samplingOf(settings)) this.add([]);
+      sampling = samplingOf(settings);
+    });
   }
 
   get frames() {
@@ -67,7 +73,8 @@ export class Clip extends Observable {
       const { maxFrames } = this.#settings.values;
       for (const file of files) {
         try {
-          media.push(await this.#read(file.name, openFile(file, this.#settings.limits, signal), signal));
+          const medium = await this.#read(file.name, openFile(file, this.#settings.limits, signal), signal);
+          media.push({ ...medium, file });
         } catch (error) {
           signal.throwIfAborted();
           this.#refuse(`${file.name} was left out.`, error, file);
@@ -179,8 +186,11 @@ export class Clip extends Observable {
         sources.push({ medium, duration: medium.duration, plan, ...taken });
       } catch (error) {
         signal.throwIfAborted();
-        this.#refuse(`${medium.name} ${old ? "keeps its earlier frames" : "was left out"}.`, error);
-        if (!old) return this.#sample(media.toSpliced(media.indexOf(medium), 1), signal);
+        if (!old) {
+          this.#refuse(`${medium.name} was left out.`, error, medium.file);
+          return this.#sample(media.toSpliced(media.indexOf(medium), 1), signal);
+        }
+        this.#refuse(`${medium.name} keeps its earlier frames.`, error);
         sources.push(old);
       }
     }

@@ -42,7 +42,7 @@ export function showComposer(conversation, connection, clip, settings) {
   }
 
   const copyWith = (copy) => async () => {
-    await clip.until(() => clip.settled, new AbortController().signal);
+    await clip.until(() => clip.settled);
     if (!clip.excess) copy(request());
   };
 

@@ -68,11 +68,12 @@ export class Conversation extends Observable {
 
   /**
    * New frames go with the next question, so each request begins as the last one did and hits the cache.
-   * With nothing new to say or show, this is the request of the last answer.
+   * With nothing new to say or show, this is the last question's request.
    */
   request(question) {
     const { model } = this.#connection;
     const { temperature, maxTokens, sliced } = this.#settings.values;
+    if (this.turns.at(-1)?.answer === "") question ||= this.turns.at(-1).question;
     const [turns, sources] = [this.history, this.#unseen()];
     if (question || sources.length || !turns.length) turns.push({ question, sources });
     const messages = turns.flatMap(({ sources, question: text, answer }) => [

@@ -9,7 +9,7 @@ export class Observable extends EventTarget {
     this.dispatchEvent(new Event("change"));
   }
 
-  async until(condition, signal) {
+  async until(condition, signal = new AbortController().signal) {
     while (!condition()) await next(this, "change", signal);
     signal.throwIfAborted();
   }

@@ -53,10 +53,15 @@ async function openOnServer(file, fileBytes, signal) {
   if (file.size > fileBytes) {
     throw new Error(`This browser cannot read it, and the server takes files of up to ${mebibytes(fileBytes)}.`);
   }
-  const read = (count, side, signal) =>
-    preview(file, { max_frames: count, longest_side: side }, signal).catch((error) => {
+  const read = async (count, side, signal) => {
+    // An upload that fails for this reason would pass for a lost connection.
+    await file.slice(0, 1).arrayBuffer().catch(() => {
+      throw new Error("It cannot be opened: it may be a folder, or have been moved or changed.");
+    });
+    return preview(file, { max_frames: count, longest_side: side }, signal).catch((error) => {
       throw error.status === 400 ? new Error(inPlainWords(error.message, file), { cause: error }) : error;
     });
+  };
   const { duration, frames } = await read(1, LONGEST_SIDE, signal);
   if (duration === null) return openPicture(file.name, jpegOf(frames[0]));
 
@@ -71,7 +76,7 @@ async function openOnServer(file, fileBytes, signal) {
 const jpegOf = ({ jpeg }) => new Blob([Uint8Array.fromBase64(jpeg)]);
 
 function inPlainWords(refusal, { type }) {
-  if (!/can(not)? be decoded|has no frames/.test(refusal)) return `The server refused the ${refusal}.`;
+  if (!/can(not)? be decoded|has no frames/.test(refusal)) return `The server says: ${refusal.replace(/^file: /, "")}.`;
   if (/^(image|video)\//.test(type)) return "It is cut short or damaged, or in a format that cannot be read.";
   return "It is neither a picture nor a video.";
 }

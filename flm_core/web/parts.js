@@ -14,7 +14,7 @@ export function partOf({ frames, duration }, model, sliced) {
   return { type: "image_url", image_url: { detail, url: urls[0] } };
 }
 
-const rounded = (time) => Math.floor(time * 1000) / 1000;
+const rounded = (time) => Math.round(time * 1000) / 1000;
 
 function rawPart(frames, sliced, timing) {
   const { width, height } = frames[0].canvas;

@@ -14,11 +14,12 @@ export class SoundOnly extends Error {}
 /** Resolves to a medium. It has warnings if its pictures end before the time that it states. */
 export function openVideo(file, signal) {
   return playing(file, signal, async (video, show) => {
-    const stated = video.duration; // Infinity if a recorder left the length out of the header.
-    const { end } = await show(Math.min(stated, 1e9));
+    const unstated = video.duration === Infinity; // Recorders leave the length out of the header.
+    const { end } = await show(Math.min(video.duration, 1e9));
+    const stated = unstated ? end : video.duration; // The browser corrects a length that is too short.
     const duration = stated - end <= SLACK ? stated : end;
     if (!(duration > 0)) throw new Error("The video has no length.");
-    const whole = duration === stated || stated === Infinity;
+    const whole = duration === stated;
     const warnings = whole ? [] : [`It may be cut short: its pictures end at ${seconds(end)} of ${seconds(stated)}.`];
     const take = (count, side, signal) =>
       playing(file, signal, async (video, show) => {

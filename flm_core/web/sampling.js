@@ -6,26 +6,35 @@ import { count, mebibytes } from "./page.js";
 const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
 
 /**
- * One `{medium, count, size, note}` for each medium. A picture is one frame, and the videos share equally
- * what the pictures leave. `note` explains a count that the limit on bytes has lowered.
+ * One `{medium, count, size, note}` for each medium. A picture is one frame. The videos share the rest equally,
+ * and a short one passes on what it cannot use. `note` explains a count that the limit on bytes has lowered.
  */
 export function sharesOf(media, { values: { fps, maxFrames, side }, limits: { pixelBytes } }) {
-  const pictures = media.filter(({ duration }) => duration === null);
-  const videos = media.length - pictures.length;
-  const frames = Math.floor((maxFrames - pictures.length) / videos);
-  const bytes = (pixelBytes - sum(pictures.map(({ size }) => bytesOf(fitted(size, side))))) / videos;
-  return media.map((medium) => {
-    const size = fitted(medium.size, side);
-    if (medium.duration === null) return { medium, size, count: 1 };
-    const wanted = Math.max(1, Math.min(Math.round(medium.duration * fps), frames, medium.length ?? Infinity));
-    const room = Math.max(1, Math.floor(bytes / bytesOf(size)));
-    if (wanted <= room) return { medium, size, count: wanted };
-    const note =
-      `${wanted} frames of ${sizeInWords(size)} are ${mebibytes(wanted * bytesOf(size))}, and a request holds ` +
-      `${mebibytes(pixelBytes)}, so it gives ${room}. Lower “Longest side” for more.`;
-    return { medium, size, count: room, note };
+  const shares = media.map((medium) => ({ medium, size: fitted(medium.size, side), count: 1 }));
+  const pictures = shares.filter(({ medium }) => medium.duration === null);
+  const atRate = ({ medium }) => Math.min(Math.round(medium.duration * fps), medium.length ?? Infinity);
+  // The camera keeps its whole share, or each new frame would have the videos read again.
+  const claim = (share) => (share.medium.latest ? maxFrames : atRate(share));
+  const videos = shares.filter((share) => !pictures.includes(share)).sort((a, b) => claim(a) - claim(b));
+
+  let frames = maxFrames - pictures.length;
+  let bytes = pixelBytes - sum(pictures.map(({ size }) => bytesOf(size)));
+  videos.forEach((share, index) => {
+    const portion = (whole) => Math.max(1, Math.floor(whole / (videos.length - index)));
+    const room = portion(bytes / bytesOf(share.size));
+    const wanted = Math.max(1, Math.min(atRate(share), portion(frames)));
+    share.count = Math.min(wanted, room);
+    if (wanted > room) share.note = noteOn(share, wanted, pixelBytes);
+    const taken = Math.max(1, Math.min(claim(share), portion(frames), room));
+    frames -= taken;
+    bytes -= taken * bytesOf(share.size);
   });
+  return shares;
 }
+
+const noteOn = ({ size, count }, wanted, pixelBytes) =>
+  `${wanted} frames of ${sizeInWords(size)} are ${mebibytes(wanted * bytesOf(size))}, and a request holds ` +
+  `${mebibytes(pixelBytes)}, so it gives ${count}. Lower “Longest side” for more.`;
 
 /** Why these frames cannot be sent, if they cannot. */
 export function excessOf(frames, { values: { maxFrames }, limits: { pixelBytes } }) {

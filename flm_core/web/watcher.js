@@ -44,6 +44,7 @@ export function showWatch(watch, connection, settings) {
     byId("start-watch").classList.toggle("primary", !busy);
     byId("start-watch").disabled = !busy && !(model && canWatch(model));
     setText(byId("watch-state"), stateOf(watch));
+    byId("watch-state").ariaLive = watch.waiting === "model" ? "off" : "polite"; // Not at every frame.
     const failed = failure && failure.model === model?.id ? failure.message : "";
     setText(byId("watch-error"), model && !canWatch(model) ? inability(model, models) : failed);
     byId("watched").hidden = !run;

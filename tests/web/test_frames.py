@@ -90,6 +90,26 @@ def test_pictures_add_up_and_go_one_by_one(scripted):
     expect(scripted.turns).to_contain_class(["forgotten", "forgotten", ""])
 
 
+def test_videos_share_the_frames_and_thin_each_other_only_if_they_must(scripted):
+    scripted.set("Max frames", 6)
+    scripted.drop(counting())
+    scripted.ask(script(say=["Four."]))
+    scripted.drop(counting("short.mp4", seconds=2))
+    assert [len(pictures_in(message)) for message in scripted.messages_seen()] == [4, 0, 2]
+    scripted.drop(picture())
+    assert [len(pictures_in(message)) for message in scripted.messages_seen()] == [3 + 2 + 1]
+
+
+def test_a_file_that_has_gone_keeps_its_frames(scripted, tmp_path):
+    (tmp_path / "gone.avi").write_bytes(counting("old.avi")["buffer"])
+    scripted.choose(tmp_path / "gone.avi")
+    expect(scripted.frames).to_have_count(4)
+    (tmp_path / "gone.avi").unlink()
+    scripted.set("Frames per second", 2)
+    expect(scripted.errors).to_contain_text("gone.avi keeps its earlier frames. It cannot be opened")
+    assert timed_numbers(scripted.messages_seen()[0]) == EACH_SECOND
+
+
 def test_a_question_waits_for_its_file_and_is_held_back_if_that_fails(scripted):
     held = []
     scripted.page.route("**/v1/preview*", lambda route: held.append(route))
