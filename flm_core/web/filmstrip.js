@@ -66,7 +66,8 @@ function showState(clip, model) {
   byId("clip-summary").ariaLive = filming ? "off" : "polite";
   setText(byId("clip-format"), model && frames.length ? `Sent as ${takesRaw(model) ? "raw RGB" : "PNG"}` : "");
   setText(byId("camera"), filming ? "Stop camera" : "Use camera");
-  setLines(byId("clip-errors"), [...new Set(refusals.map(({ text }) => text)), ...(excess && !reading ? [excess] : [])]);
+  const reasons = new Set(refusals.map(({ text }) => text));
+  setLines(byId("clip-errors"), [...reasons, ...(excess && !reading ? [excess] : [])]);
   setLines(byId("clip-warnings"), clip.warnings);
   byId("cancel").hidden = !reading;
   byId("clear").hidden = !frames.length;

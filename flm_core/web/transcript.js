@@ -85,7 +85,8 @@ function* factsOf(turn) {
   if (views) yield fact(`${count(views, "view")} already encoded`);
   if (firstToken !== null) {
     const wait = firstToken - usage.prefill_duration_ttft;
-    yield fact(`First token in ${seconds(firstToken, 2)}${wait < NOTABLE_WAIT ? "" : `, of which ${seconds(wait)} waiting`}`);
+    const waiting = wait < NOTABLE_WAIT ? "" : `, of which ${seconds(wait)} waiting`;
+    yield fact(`First token in ${seconds(firstToken, 2)}${waiting}`);
   }
   if (usage.decoding_speed_tps) yield fact(`${number(usage.decoding_speed_tps, 1)} tokens/s`);
 }

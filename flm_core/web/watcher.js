@@ -32,7 +32,8 @@ export function showWatch(watch, connection, settings) {
     setText(byId("watched-model"), run.model);
     if (byId("picked").src !== selected.picture) byId("picked").src = selected.picture;
     setText(byId("picked-caption"), describe(selected));
-    setText(byId("rises-heading"), rises.length ? `Turned true ${count(rises.length, "time")}` : "Not true in any frame");
+    const verdict = rises.length ? `Turned true ${count(rises.length, "time")}` : "Not true in any frame";
+    setText(byId("rises-heading"), verdict);
     setChildren(byId("rises"), rises.map(buttonFor));
     byId("newest").hidden = !watch.busy || selected !== picked;
   }
@@ -84,6 +85,7 @@ function stateOf({ waiting, run, current }) {
   if (waiting === "server") return "Waiting for the server…";
   if (waiting && !current) return "Waiting for the model…";
   if (!run) return "";
-  const answered = run.live ? count(run.samples.length, "frame") : `${run.samples.length} of ${count(run.total, "frame")}`;
-  return waiting ? `Watching${run.live ? " live" : ""}: ${answered}` : `Watched ${answered}`;
+  const { live, samples, total } = run;
+  const answered = live ? count(samples.length, "frame") : `${samples.length} of ${count(total, "frame")}`;
+  return waiting ? `Watching${live ? " live" : ""}: ${answered}` : `Watched ${answered}`;
 }

@@ -68,10 +68,12 @@ def test_a_restart_with_a_key_and_other_models_loses_nothing(visit, tmp_path):
         assert [len(pictures_in(message)) for message in playground.messages_seen()] == [1, 0, 4, 0, 0]
 
 
-@pytest.mark.parametrize("status", [200, 502])
-def test_a_page_from_a_proxy_counts_as_down(scripted, status):
-    expect(scripted.cost).to_contain_text("tokens")
-    scripted.page.route("**/*", lambda route: route.fulfill(status=status, body="<html>Sorry</html>"))
+def test_a_page_from_a_proxy_counts_as_down(scripted):
+    def apologise(route):
+        route.fulfill(status=502 if route.request.method == "POST" else 200, body="<html>Sorry</html>")
+
+    expect(scripted.model).to_be_visible()
+    scripted.page.route("**/*", apologise)
     scripted.begin(script(say=["Back."]))
     expect(scripted.turn).to_contain_text("Not answered")
     expect(scripted.errors).to_have_text(re.compile("^The server cannot be reached"))

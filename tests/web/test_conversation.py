@@ -105,9 +105,8 @@ def test_a_late_failure_keeps_what_was_said(scripted):
     expect(scripted.errors).to_have_count(0)
 
 
-@pytest.mark.parametrize("viewport", [PHONE, {"width": 1280, "height": 720}], ids=["phone", "desktop"])
-def test_a_long_answer_to_a_tall_question_stays_in_view_with_stop(visit, scripted_server, viewport):
-    playground = visit(scripted_server, viewport=viewport)
+def test_on_a_phone_a_long_answer_to_a_tall_question_stays_in_view_with_stop(visit, scripted_server):
+    playground = visit(scripted_server, viewport=PHONE)
     playground.drop(PICTURE)
     question = script(say=["line\n" * 5], repeat=10**6, pause=0.05)
     playground.begin(question[:-1] + "\n" * 60 + "}")

@@ -201,13 +201,13 @@ def test_the_limits_of_a_strict_server(strict):
     expect(strict.answer).to_have_text("It fits.")
 
 
-@pytest.mark.parametrize("model", ["scripted:all", "seeing:1"], ids=["raw", "png"])
-def test_pixels_arrive_exactly(scripted, model):
+def test_pixels_arrive_exactly_in_the_form_that_the_model_takes(scripted):
     pictures = [noise(31, 50, 1), noise(31, 50, 2), noise(40, 17)]
-    scripted.model.select_option(model)
     scripted.choose(*(picture(pixels=pixels) for pixels in pictures))
-    assert digests(scripted.messages_seen()[0]) == list(map(digest, pictures))
-    assert ('"image_raw"' in scripted.copied("Copy as curl")) == (model == "scripted:all")
+    for model, kind in ("scripted:all", "image_raw"), ("seeing:1", "image_url"):
+        scripted.model.select_option(model)
+        assert digests(scripted.messages_seen()[0]) == list(map(digest, pictures))
+        assert scripted.copied("Copy as curl").count(f'"type": "{kind}"') == 3
 
 
 def test_pictures_are_upright_on_white_and_scaled(scripted):

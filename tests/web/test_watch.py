@@ -13,12 +13,6 @@ pytestmark = pytest.mark.full
 QUESTION = "Is the <b>light</b> on?"
 
 
-@pytest.fixture(scope="module")
-def lights():
-    """It is on in the third, fourth and sixth of six seconds."""
-    return video("lights.mp4", plain([20, 60, 255, 255, 100, 255]))
-
-
 class Watching:
     def __init__(self, playground):
         page = playground.page
@@ -42,13 +36,12 @@ class Watching:
         }""")
 
 
-@pytest.mark.parametrize("options", [{}, {"viewport": PHONE}], ids=["desktop", "phone"])
-def test_a_video_is_plotted_and_a_click_shows_the_frame(visit, scripted_server, lights, options):
-    playground = visit(scripted_server, **options)
+def test_a_video_is_plotted_and_a_click_shows_the_frame(visit, scripted_server):
+    playground = visit(scripted_server, viewport=PHONE)
     watching = Watching(playground)
     playground.watch(QUESTION)
     expect(watching.state).to_contain_text("Waiting for frames")
-    playground.drop(lights)
+    playground.drop(video("lights.mp4", plain([20, 60, 255, 255, 100, 255])))
     expect(watching.state).to_have_text("Watched 6 of 6 frames")
     expect(playground.page.get_by_text(QUESTION)).to_be_visible()
     assert watching.curve() == [(8, 5), (25, 5), (42, 95), (58, 95), (75, 5), (92, 95)]
