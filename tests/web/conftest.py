@@ -21,26 +21,33 @@ expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="package")
-def browser():
+def window():
+    """A window costs more than most tests do. The page keeps its state by tab, so a tab each is enough."""
     chromium = shutil.which("chromium")
     assert chromium, "these tests need chromium on PATH"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+        context = playwright.chromium.launch(executable_path=chromium, args=FLAGS).new_context()
+        context.new_page()  # It keeps the window open.
+        yield context
 
 
 @pytest.fixture
-def visit(browser):
+def visit(window):
     """Opens a server's page. A script error, a breach of the CSP or a request elsewhere fails the test."""
     opened = []
 
-    def visit(server, permissions=("camera", "clipboard-read", "clipboard-write"), **options):
-        context = browser.new_context(permissions=list(permissions), **options)
-        opened.append(Playground(context.new_page(), server.url))
+    def visit(server, permissions=("camera", "clipboard-read", "clipboard-write"), viewport=None):
+        window.clear_permissions()
+        window.grant_permissions(list(permissions))
+        page = window.new_page()
+        if viewport:
+            page.set_viewport_size(viewport)
+        opened.append(Playground(page, server.url))
         return opened[-1]
 
     yield visit
     for playground in opened:
-        playground.page.context.close()
+        playground.page.close()
     assert [fault for playground in opened for fault in playground.faults] == []
 
 

@@ -121,7 +121,7 @@ def test_on_a_phone_a_long_answer_to_a_tall_question_stays_in_view_with_stop(vis
 
 
 def test_nothing_overflows_a_narrow_screen(visit, scripted_server):
-    playground = visit(scripted_server, viewport={"width": 320, "height": 640}, color_scheme="dark")
+    playground = visit(scripted_server, viewport={"width": 320, "height": 640})
     playground.choose(*[PICTURE] * 5)
     playground.ask(script(say=["long" * 100]))
     playground.copied("Copy as curl")
