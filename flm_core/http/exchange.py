@@ -99,7 +99,7 @@ class Exchange:
         seconds = time.perf_counter() - self.arrived
         self.metrics.requests.labels(self._route, self.status).inc()
         self.metrics.request_seconds.labels(self._route).observe(seconds)
-        if (self._route, self.status) != ("/health", 200):  # A load balancer asks every few seconds.
+        if self._route != "/health" or self.status not in (200, 503):  # It is asked every few seconds.
             facts = "".join(f" {name}={value}" for name, value in self.facts.items())
             log.info("id=%s %s %d %.3fs%s", self.id, self._line, self.status, seconds, facts)
         if self.status >= 400:

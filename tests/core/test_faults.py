@@ -132,6 +132,7 @@ def test_a_model_being_prepared_is_a_503_while_others_answer(tmp_path):
         downloaded.touch()
         wait_until(lambda: server.get("/health").ok)
         assert server.chat("hi").json()["model"] == "absent:1"
+        assert "GET /health" not in server.log
 
 
 def test_health_recovers_by_itself_from_a_failed_reload(tmp_path):

@@ -12,7 +12,6 @@ from flm_core.media.image import identify
 from flm_plugins.base import Picture, RequestError
 
 from .. import exchange, fields, replies
-from ..body import read_body
 from ..openapi import BINARY, documented
 from ..pictures import decode_parts
 from ..streams import Json
@@ -40,14 +39,14 @@ def preview() -> Response:
     """Decode a picture or video file as a request would, and return its frames as JPEG."""
     this = exchange.current()
     query = _query_schema.parse(request.args.to_dict())
-    side, hold, caller = query["longest_side"], this.admit(), this.caller()
-    kind, url = _as_url(read_body(hold))
+    kind, url = _as_url(this.receive())
+    side, caller = query["longest_side"], this.caller()
     given = {
         "url": url,
         "max_frames": query["max_frames"],
         "detail": "high" if side > _UNSLICED_SIDE else "low",
     }
-    shown = decode_parts({"file": {"type": kind, kind: given}}, this.service, caller, hold, len(url))["file"]
+    shown = decode_parts({"file": {"type": kind, kind: given}}, this.service, caller, this.hold)["file"]
 
     def frame(picture: Picture) -> Json:
         caller.check_wanted()
