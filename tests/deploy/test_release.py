@@ -27,7 +27,9 @@ def env(tmp_path):
 
 def test_its_store_and_its_plugins_answer_and_no_download_changes(env, tmp_path):
     def downloads():
-        return {path: path.read_bytes() for path in tmp_path.glob("store/*/checkpoint-*/*") if path.is_file()}
+        return {
+            path: path.read_bytes() for path in tmp_path.glob("store/**/checkpoint-*/*") if path.is_file()
+        }
 
     before = downloads()
     installed = flm("list", "--quiet", "--filter", "installed", env=env).stdout.split()
