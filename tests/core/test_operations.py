@@ -129,11 +129,11 @@ def test_a_clients_text_cannot_forge_a_log_line(server):
 
 def test_the_server_keeps_to_its_openapi_document(server, tmp_path):
     # The document cannot state rules between fields, so some requests that fit it are rightly refused.
-    command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json", "--no-color"]
+    command = [sys.executable, "-Xutf8", "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
     command += ["--exclude-checks=positive_data_acceptance", "--generation-deterministic"]
     command += ["--phases=" + os.environ.get("FLM_TEST_OPENAPI_PHASES", "fuzzing"), "--max-examples=15"]
-    command += ["--suppress-health-check=all"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    command += ["--suppress-health-check=all", "--no-color"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
     assert result.returncode == 0, result.stdout[-6000:] + result.stderr
 
 
