@@ -11,7 +11,10 @@ const samplingOf = ({ values: { fps, maxFrames, side }, limits }) => String([fps
 export class Clip extends Observable {
   /** One `{medium, duration, frames, warnings}` for each medium. It stays the same object while its frames do. */
   sources = [];
-  /** What went wrong with the user's latest action, as `{text, error, file}`. The next action clears them. */
+  /**
+   * What went wrong with the user's latest action, as `{text, error, file}`. The next action clears them,
+   * except for files that wait for the server.
+   */
   refusals = [];
   /** The name of the file that is being read. */
   reading = null;
@@ -56,20 +59,20 @@ export class Clip extends Observable {
 
   /** What is worth knowing about the frames that are there. */
   get warnings() {
-    return sharesOf(this.#media, this.#settings).flatMap(({ medium, note }, index) =>
+    return sharesOf(this.media, this.#settings).flatMap(({ medium, note }, index) =>
       [...this.sources[index].warnings, ...(note ? [note] : [])].map((text) => `${medium.name}: ${text}`),
     );
   }
 
-  get #media() {
+  get media() {
     return this.sources.map(({ medium }) => medium);
   }
 
   /** A file that cannot be read is left out alone. Files that are too many are left out together. */
   add(files) {
-    this.dismiss();
+    this.#moveOn();
     this.#change(async (signal) => {
-      const media = this.#media;
+      const media = this.media;
       const { maxFrames } = this.#settings.values;
       for (const file of files) {
         try {
@@ -83,7 +86,7 @@ export class Clip extends Observable {
         if (media.length > maxFrames) {
           const reason = `“Max frames” is ${maxFrames}, which leaves no room. Raise it, or add fewer.`;
           this.#refuse("Nothing was added.", new Error(reason));
-          return this.#media;
+          return this.media;
         }
       }
       return media;
@@ -92,8 +95,8 @@ export class Clip extends Observable {
 
   remove(medium) {
     if (medium.latest) this.stopFilming();
-    this.dismiss();
-    this.#change(() => this.#media.filter((other) => (medium.latest ? !other.latest : other !== medium)));
+    this.#moveOn();
+    this.#change(() => this.media.filter((other) => (medium.latest ? !other.latest : other !== medium)));
   }
 
   clear() {
@@ -117,18 +120,20 @@ export class Clip extends Observable {
   /** Does again what failed for want of the server. */
   retry() {
     const failed = this.refusals.filter(({ error }) => error.disconnected);
-    if (failed.length) this.add(failed.flatMap(({ file }) => file ?? []));
+    if (!failed.length) return;
+    this.dismiss();
+    this.add(failed.flatMap(({ file }) => file ?? []));
   }
 
   /** What it films replaces what it filmed before, from its first frame on. */
   async startFilming() {
     const camera = (this.#camera = { controller: new AbortController() });
     const { signal } = camera.controller;
-    this.dismiss();
+    this.#moveOn();
     try {
       for await (const medium of film(this.#settings, signal)) {
         camera.latest = medium.latest;
-        await this.#change(() => [...this.#media.filter(({ latest }) => !latest), medium]);
+        await this.#change(() => [...this.media.filter(({ latest }) => !latest), medium]);
       }
     } catch (error) {
       if (signal.aborted) return;
@@ -201,6 +206,11 @@ export class Clip extends Observable {
     this.reading = name;
     this.changed();
     return abortable(work, signal);
+  }
+
+  #moveOn() {
+    this.refusals = this.refusals.filter(({ error, file }) => error.disconnected && file);
+    this.changed();
   }
 
   #refuse(outcome, error, file) {

@@ -9,8 +9,10 @@ const now = () => performance.now() / 1000;
 /** One question, and as much of its answer as has come. */
 class Turn {
   answer = "";
-  /** The sources that this question was the first to be shown. Null until it is sent. */
-  sources = null;
+  /** The media that this question was the first to be shown. Null until it is sent. */
+  media = null;
+  /** Whether it was sent with no frames at all. */
+  blind = false;
   model = null;
   /** The stream's latest `prompt_progress`, and its `usage`. */
   progress = null;
@@ -68,16 +70,19 @@ export class Conversation extends Observable {
 
   /**
    * New frames go with the next question, so each request begins as the last one did and hits the cache.
+   * A video that has been sampled anew stays with its question.
    * With nothing new to say or show, this is the last question's request.
    */
   request(question) {
     const { model } = this.#connection;
     const { temperature, maxTokens, sliced } = this.#settings.values;
     if (this.turns.at(-1)?.answer === "") question ||= this.turns.at(-1).question;
-    const [turns, sources] = [this.history, this.#unseen()];
-    if (question || sources.length || !turns.length) turns.push({ question, sources });
-    const messages = turns.flatMap(({ sources, question: text, answer }) => [
-      { role: "user", content: [...sources.map((source) => partOf(source, model, sliced)), { type: "text", text }] },
+    const [turns, media] = [this.history, this.#unseen()];
+    if (question || media.length || !turns.length) turns.push({ question, media });
+    const partsOf = (shown) =>
+      this.#clip.sources.filter(({ medium }) => shown.includes(medium)).map((source) => partOf(source, model, sliced));
+    const messages = turns.flatMap(({ media, question: text, answer }) => [
+      { role: "user", content: [...partsOf(media), { type: "text", text }] },
       { role: "assistant", content: answer },
     ]);
     return { model: model.id, temperature, max_tokens: maxTokens, messages: messages.slice(0, -1) };
@@ -93,7 +98,7 @@ export class Conversation extends Observable {
     try {
       await this.#clip.freeze(signal);
       const request = this.request(question);
-      Object.assign(turn, { sources: this.#unseen(), model: request.model });
+      Object.assign(turn, { media: this.#unseen(), blind: !this.#clip.media.length, model: request.model });
       this.changed();
       for await (const chunk of streamAnswer(request, signal)) {
         turn.take(chunk);
@@ -124,13 +129,13 @@ export class Conversation extends Observable {
   }
 
   #unseen() {
-    const seen = this.history.flatMap(({ sources }) => sources);
-    return this.#clip.sources.filter((source) => !seen.includes(source));
+    const seen = this.history.flatMap(({ media }) => media);
+    return this.#clip.media.filter((medium) => !seen.includes(medium));
   }
 
   #forgetIfFramesWent() {
-    const told = this.turns.filter((turn) => turn.sources && !turn.forgotten && (turn.answer || !turn.ending));
-    if (told.flatMap(({ sources }) => sources).every((source) => this.#clip.sources.includes(source))) return;
+    const told = this.turns.filter((turn) => turn.media && !turn.forgotten && (turn.answer || !turn.ending));
+    if (told.flatMap(({ media }) => media).every((medium) => this.#clip.media.includes(medium))) return;
     for (const turn of told) turn.forgotten = true;
     this.changed();
   }

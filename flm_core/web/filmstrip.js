@@ -41,10 +41,11 @@ function takeFiles(add) {
     add([...picker.files]);
     picker.value = ""; // Or choosing the same file again would do nothing.
   };
-  const receive = (event, { files }) => {
+  const receive = (event, { files, types }) => {
     document.body.classList.remove("dragging");
     if (!files.length) return;
-    event.preventDefault();
+    // Cells of a spreadsheet are pasted as a picture and as text, and the text belongs in the question.
+    if (event.type === "drop" || !types.includes("text/html")) event.preventDefault();
     add([...files]);
   };
   document.ondrop = (event) => receive(event, event.dataTransfer);

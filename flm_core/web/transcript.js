@@ -71,6 +71,8 @@ const fact = (textContent, className = "") => element("li", { textContent, class
 function* factsOf(turn) {
   const { model, answer, progress, usage, ending, error, firstToken } = turn;
   if (model) yield fact(model, "model");
+  if (turn.blind) yield fact("Asked without frames");
+  if (turn.forgotten) yield fact("Forgotten, since frames were removed");
   if (!ending && !answer) {
     if (progress) yield fact(`Reading the prompt: ${number(progress.processed)} of ${count(progress.total, "token")}`);
     else yield fact(`Waiting for the ${model ? "model" : "frames"}: ${seconds(Math.floor(turn.age))}`);

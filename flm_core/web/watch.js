@@ -17,7 +17,7 @@ export class Watch extends Observable {
   current = false;
   /** What it is waiting for, while it runs: "frames", "model" or "server". */
   waiting = null;
-  /** Why the latest run broke off: `{message, model}`. */
+  /** Why the latest run broke off: `{message, chosen}`, with the model that the user had chosen by then. */
   failure = null;
 
   #connection;
@@ -37,15 +37,14 @@ export class Watch extends Observable {
   async start(question) {
     const { signal } = (this.#running = new AbortController());
     const clip = this.#clip;
-    let { model } = this.#connection;
     [this.failure, this.current] = [null, false];
     try {
       this.#waitFor("frames");
       await clip.until(() => (clip.filming ? clip.liveFrame : clip.settled && clip.sources.length), signal);
-      model = this.#connection.model;
+      const { model } = this.#connection;
       const live = clip.filming;
       const { points, span } = live ? { points: livePoints(clip, signal) } : timeline(clip.sources);
-      const run = { question, model: model.id, live, span, total: points.length, samples: [] };
+      const run = { question, model, live, span, total: points.length, samples: [] };
       for await (const { at, label, frame } of points) {
         const chance = await this.#score(frame, question, model, signal);
         const sample = { at, label, probability: chance, picture: frame.canvas.toDataURL("image/jpeg", 0.8) };
@@ -54,7 +53,7 @@ export class Watch extends Observable {
         this.changed();
       }
     } catch (error) {
-      if (!signal.aborted) this.failure = { message: error.message, model: model.id };
+      if (!signal.aborted) this.failure = { message: error.message, chosen: this.#connection.chosen };
     }
     this.#running = null;
     this.#waitFor(null);

@@ -6,6 +6,7 @@ import { risesOf } from "./watch.js";
 
 export function showWatch(watch, connection, settings) {
   let picked = null; // Until the user picks a sample of this run, the newest is shown.
+  let asked = null;
   const select = (sample) => {
     picked = sample;
     render();
@@ -29,7 +30,7 @@ export function showWatch(watch, connection, settings) {
     const rises = risesOf(run.samples, threshold);
     plot.show(run, { selected, rises, threshold });
     setText(byId("watched-question"), run.question);
-    setText(byId("watched-model"), run.model);
+    setText(byId("watched-model"), [run.model.id, run.model.description].filter(Boolean).join(" · "));
     if (byId("picked").src !== selected.picture) byId("picked").src = selected.picture;
     setText(byId("picked-caption"), describe(selected));
     const verdict = rises.length ? `Turned true ${count(rises.length, "time")}` : "Not true in any frame";
@@ -46,18 +47,22 @@ export function showWatch(watch, connection, settings) {
     byId("start-watch").disabled = !busy && !(model && canWatch(model));
     setText(byId("watch-state"), stateOf(watch));
     byId("watch-state").ariaLive = watch.waiting === "model" ? "off" : "polite"; // Not at every frame.
-    const failed = failure && failure.model === model?.id ? failure.message : "";
+    const failed = failure && failure.chosen === connection.chosen ? failure.message : "";
     setText(byId("watch-error"), model && !canWatch(model) ? inability(model, models) : failed);
     byId("watched").hidden = !run;
     byId("watch-welcome").hidden = Boolean(run);
     if (run) showRun(run);
   }
 
-  function start() {
+  /** A new question takes the place of one that is being watched. */
+  async function start() {
     const question = byId("predicate").value.trim();
     if (!question) return byId("predicate").focus();
-    if (watch.busy || byId("start-watch").disabled) return;
-    watch.start(question);
+    if (watch.busy && question === asked) return;
+    asked = question;
+    watch.stop();
+    await watch.until(() => !watch.busy);
+    if (!byId("start-watch").disabled) watch.start(question);
     byId("work").scrollIntoView({ block: "end" });
   }
 

@@ -49,6 +49,8 @@ def test_a_restart_with_a_key_and_other_models_loses_nothing(visit, tmp_path):
     expect(playground.turn).to_contain_text("Not answered. The server could not be reached.")
     playground.drop(counting("old.avi"))
     expect(playground.errors.last).to_contain_text("old.avi was left out")
+    playground.drop(counting("other.avi", seconds=1))
+    expect(playground.errors.last).to_have_text(re.compile("old.avi was left out.*other.avi was left out"))
 
     (tmp_path / "restarted").touch()
     with Server("scripted:all", "--api-key", KEY, plugins=["scripted"], port=server.port):
@@ -56,7 +58,7 @@ def test_a_restart_with_a_key_and_other_models_loses_nothing(visit, tmp_path):
         playground.enter_key("wrong")
         expect(playground.news).to_contain_text("That API key is wrong")
         playground.enter_key(f"{KEY} ")
-        expect(playground.frames).to_have_count(5)
+        expect(playground.frames).to_have_count(6)
         expect(playground.errors).to_have_count(0)
         expect(playground.news).not_to_be_visible()
         expect(playground.model).to_have_value("seeing:1")
@@ -65,7 +67,7 @@ def test_a_restart_with_a_key_and_other_models_loses_nothing(visit, tmp_path):
         playground.button("Ask again").click()
         expect(playground.turns.locator(".answer")).to_have_text(["Before.", "After."])
         expect(playground.question).to_have_value("A draft")
-        assert [len(pictures_in(message)) for message in playground.messages_seen()] == [1, 0, 4, 0, 0]
+        assert [len(pictures_in(message)) for message in playground.messages_seen()] == [1, 0, 5, 0, 0]
 
 
 def test_a_page_from_a_proxy_counts_as_down(scripted):

@@ -97,7 +97,21 @@ def test_videos_share_the_frames_and_thin_each_other_only_if_they_must(scripted)
     scripted.drop(counting("short.mp4", seconds=2))
     assert [len(pictures_in(message)) for message in scripted.messages_seen()] == [4, 0, 2]
     scripted.drop(picture())
-    assert [len(pictures_in(message)) for message in scripted.messages_seen()] == [3 + 2 + 1]
+    assert [len(pictures_in(message)) for message in scripted.messages_seen()] == [3, 0, 2, 0, 1]
+
+
+def test_pasted_cells_keep_their_text_and_a_question_without_frames_says_so(scripted):
+    scripted.ask(script(say=["A book."]))
+    expect(scripted.turn).to_contain_text("Asked without frames")
+    scripted.page.evaluate("""async () => {
+        const canvas = new OffscreenCanvas(8, 8);
+        canvas.getContext("2d");
+        const forms = {"text/plain": "cells", "text/html": "<td>cells", "image/png": canvas.convertToBlob()};
+        await navigator.clipboard.write([new ClipboardItem(forms)]);
+    }""")
+    scripted.question.press("Control+V")
+    expect(scripted.frames).to_have_count(1)
+    expect(scripted.question).to_have_value("cells")
 
 
 def test_a_file_that_has_gone_keeps_its_frames(scripted, tmp_path):

@@ -5,6 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.support import TOY, Server
+
 from .files import picture, plain, video
 from .playground import PHONE
 
@@ -73,10 +75,25 @@ def test_the_camera_is_watched_live_through_an_outage_until_it_stops(scripted):
     before = len(watching.curve())
     scripted.page.unroute("**/v1/decisions")
     expect(watching.state).to_contain_text("Watching live")
-    scripted.button("Stop camera").click()
-    expect(watching.state).to_contain_text("Watched")
     places = [x for x, _ in watching.curve()]
     assert len(places) > before and places == sorted(places)
+
+    scripted.field("Yes-or-no question").fill("Another?")
+    scripted.page.keyboard.press("Enter")
+    expect(scripted.page.locator("#watched-question")).to_have_text("Another?")
+    scripted.button("Stop camera").click()
+    expect(watching.state).to_contain_text("Watched")
+
+
+def test_a_watch_whose_model_has_gone_says_so(visit):
+    with Server("scripted:all", plugins=["scripted"]) as server:
+        playground = visit(server)
+        playground.button("Use camera").click()
+        playground.watch(QUESTION)
+        expect(Watching(playground).state).to_contain_text("Watching live")
+    with Server(TOY, port=server.port):
+        expect(playground.model).to_have_value(TOY)
+        expect(playground.page.locator("#watch-error")).to_contain_text("sensing:1")
 
 
 def test_a_run_that_fails_leaves_the_last_plot_and_an_error_that_goes_with_its_model(scripted):

@@ -39,7 +39,7 @@ def preview() -> Response:
     """Decode a picture or video file as a request would, and return its frames as JPEG."""
     this = exchange.current()
     query = _query_schema.parse(request.args.to_dict())
-    kind, url = _as_url(this.receive())
+    kind, url = _as_part(this.receive())
     side, caller = query["longest_side"], this.caller()
     given = {
         "url": url,
@@ -58,8 +58,8 @@ def preview() -> Response:
     return jsonify(frames=list(map(frame, video.frames)), duration=video.duration, warnings=shown.warnings)
 
 
-def _as_url(file: bytes) -> tuple[str, str]:
-    """The type of part that suits the file, and its `url`. Browsers know too few types to be asked."""
+def _as_part(file: bytes) -> tuple[str, str]:
+    """The type of part that suits the bytes, whatever their Content-Type, and its `url`: bare base64."""
     if not file:
         raise RequestError("The body is empty; expected a picture or video file.")
     return "image_url" if identify(io.BytesIO(file)) else "video_url", pybase64.b64encode_as_string(file)
