@@ -19,7 +19,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 HOME = ROOT / ".venv"
 PROGRAMS = HOME / ("Scripts" if os.name == "nt" else "bin")
-PYTEST = "pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile"
+PYTEST = "pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder"
 TASKS = {
     "serve": (["video"], ["flm serve"]),
     "test": (["test"], [PYTEST]),

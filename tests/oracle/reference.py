@@ -10,6 +10,7 @@ from transformers import MiniCPMV4_7ForConditionalGeneration, MiniCPMV4_7Process
 from transformers.models.minicpmv4_6.image_processing_pil_minicpmv4_6 import MiniCPMV4_6ImageProcessorPil
 
 from flm_plugins.base import Message, Picture, Request, Video
+from tests.support.parts import tool_entry
 
 KINDS = {Picture: "image", Video: "video"}
 MARKERS = {
@@ -86,7 +87,7 @@ class Oracle:
         """The processor takes one slice limit for a whole conversation, so the pictures must agree on it."""
         text = self.processor.tokenizer.apply_chat_template(
             [as_chat(message) for message in request.messages],
-            tools=[{"type": "function", "function": asdict(tool)} for tool in request.tools] or None,
+            tools=list(map(tool_entry, request.tools)) or None,
             chat_template=self.processor.chat_template,
             add_generation_prompt=True,
             enable_thinking=request.thinking,

@@ -40,3 +40,8 @@ def content_of(response):
         return "".join(choice["delta"].get("content", "") for choice in choices)
     assert response.status_code == 200, response.text
     return response.json()["choices"][0]["message"]["content"]
+
+
+def tool_entry(tool):
+    function = {name: getattr(tool, name) for name in ("name", "description", "parameters")}
+    return {"type": "function", "function": function}

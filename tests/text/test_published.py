@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from flm_plugins.base import Message, Picture, Request, Tool, ToolCall
 from flm_plugins.base.runtime.text import ChatFormat
+from tests.support.parts import tool_entry
 from tests.text.scripted import DIALECT, picture
 from tools.layout import PUBLISHED_FILES, copy_files, published_files
 
@@ -50,7 +51,7 @@ def test_ids_equal_those_of_transformers(pair, first, second, thinking, with_too
     ]
     expected = reference.apply_chat_template(
         conversation,
-        tools=[{"type": "function", "function": asdict(tool)}] if with_tools else None,
+        tools=[tool_entry(tool)] if with_tools else None,
         enable_thinking=thinking,
         add_generation_prompt=True,
     )["input_ids"]

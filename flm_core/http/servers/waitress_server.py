@@ -131,9 +131,8 @@ class _Answer(WSGITask):  # type: ignore[misc]
 class _Refusal(ErrorTask):  # type: ignore[misc]
     def execute(self) -> None:
         error = self.request.error
-        status = (
-            400 if error.code > 500 else error.code
-        )  # An unknown version or coding is the client's fault.
+        # An unknown version or coding is the client's fault.
+        status = 400 if error.code > 500 else error.code
         body = refuse_malformed(status, error.body)
         self.status, self.content_length = f"{status} {HTTPStatus(status).phrase}", len(body)
         self.response_headers.append(("Content-Type", "application/json"))
