@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -80,9 +80,9 @@ def _parameters(tool: Tool) -> dict[str, Schema]:
     return {name: moved(own) | whole if "$ref" in json.dumps(own) else own for name, own in schemas.items()}
 
 
-def _check_strict(tool: Tool) -> None:
+def _check_strict(tool: Tool, parameters: Collection[str]) -> None:
     """A list of blocks can say which parameters there are, and nothing else about them as a whole."""
-    arguments, parameters = _arguments(tool), _parameters(tool)
+    arguments = _arguments(tool)
     others = constraints(arguments) - {"type", "properties", "required", "additionalProperties"}
     if arguments is not tool.parameters:
         others |= constraints(tool.parameters) - {"type", "$ref"}
@@ -94,11 +94,12 @@ def _check_strict(tool: Tool) -> None:
 
 def _tool_rules(rule: str, tool: Tool) -> Iterator[str]:
     """The required parameters come in the schema's order, and the optional ones anywhere among them."""
+    parameters = _parameters(tool)
     if tool.strict:
-        _check_strict(tool)
+        _check_strict(tool, parameters)
     required, optional = [], []
     needed = keyword(_arguments(tool), "required", list)
-    for index, (key, schema) in enumerate(_parameters(tool).items()):
+    for index, (key, schema) in enumerate(parameters.items()):
         if "\n" in key:
             raise ValueError("a parameter's name has a line break")
         value = f"{rule}_value_{index}"
