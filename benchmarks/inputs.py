@@ -3,10 +3,10 @@
 import time
 from typing import Any
 
-from flm_core.client.content import raw_part, text_part
+from flm_core.client.content import raw_part, text_part, user
 
 from .engines import Flm
-from .material import DESCRIBE, Json, Question, clip, ids_part, path_part, sample, user, video_part
+from .material import DESCRIBE, Json, Question, clip, ids_part, path_part, sample, video_part
 from .results import RATE, Results
 from .workspace import MINICPM, Workspace
 
