@@ -15,9 +15,9 @@ import numpy as np
 import openai
 from PIL import Image
 
-from flm_core.client.content import user
+from flm_core.client.content import png_part, text_part, user
 from flm_plugins.smolvlm import SmolVlm, SmolVlm2
-from tests.support import Server, image_part, text_part
+from tools.harness.server import Server
 from tools.photographs import photograph
 
 from .material import Frames, Json, sample
@@ -89,7 +89,7 @@ def main() -> None:
         with Server(model, env={"FLM_MODEL_PATH": None, "HF_HUB_OFFLINE": None}, timeout=1800) as server:
             client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused")
             for pixels, items in pictures():
-                for way, found in answers(client, model, image_part(pixels, detail="low"), items).items():
+                for way, found in answers(client, model, png_part(pixels), items).items():
                     for item, answer in zip(items, found, strict=True):
                         marks[item.kind][way].append(answer == item.right)
                         marks["All"][way].append(answer == item.right)

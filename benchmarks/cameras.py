@@ -15,9 +15,10 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import av
 import click
@@ -28,13 +29,13 @@ from PIL import Image
 
 from flm_core.client.api import Client
 from flm_core.client.content import png_part, predicates
-from tests.cli.command import flm, json_lines
-from tests.deploy.test_haproxy import Proxy
-from tests.support import ROOT, Server, free_port
-from tests.support.receivers import mosquitto, webhook
+from tools.harness.proxy import Proxy
+from tools.harness.receivers import mosquitto, webhook
+from tools.harness.server import FLM, ROOT, Server, free_port
 
 from .material import Frames, clip, sample
 
+T = TypeVar("T")
 WHEN = "Is there a person?"
 WIDTH, HEIGHT, RATE = 640, 360, 5
 VISITS = (312.4, 3), (905.0, 12), (1499.7, 4), (2140.2, 30), (2761.9, 3), (3391.5, 7)
@@ -101,10 +102,13 @@ def hour(model: str) -> None:
         for path, length in (hour_of_street(), 3600), (sample("vtest.avi"), 79.5):
             decoding, _ = _timed(subprocess.run, ["ffmpeg", "-v", "error", "-i", path, "-f", "null", "-"])
             flags = "--when", WHEN, "--json", "--html", WORK / f"{path.stem}.html", "--url", server.url
-            seconds, done = _timed(flm, "scan", path, *flags)
+            seconds, done = _timed(_flm, "scan", path, *flags)
             told = done.stderr.splitlines()[-1]
             asked = int(told.split()[2])
-            found = [(row["start"], row["end"], row["probability"]) for row in json_lines(done.stdout)]
+            found = [
+                (row["start"], row["end"], row["probability"])
+                for row in map(json.loads, done.stdout.splitlines())
+            ]
             share = seconds / (decoding + asked * each)
             click.echo(f"{path.name}: {found}")
             click.echo(f"  {told} {seconds:.1f} s, {length / seconds:.1f} times real time.")
@@ -114,7 +118,14 @@ def hour(model: str) -> None:
     click.echo(f"The visits were {[(start, start + length) for start, length in VISITS]}")
 
 
-def _timed(function, *arguments):
+def _flm(*arguments: str | Path) -> subprocess.CompletedProcess[str]:
+    done = subprocess.run([*FLM, *arguments], capture_output=True, text=True)
+    if done.returncode:
+        raise click.ClickException(f"flm {arguments[0]} failed: {done.stderr}")
+    return done
+
+
+def _timed(function: Callable[..., T], *arguments: object) -> tuple[float, T]:
     began = time.perf_counter()
     result = function(*arguments)
     return time.perf_counter() - began, result
@@ -122,7 +133,7 @@ def _timed(function, *arguments):
 
 @contextmanager
 def _rtsp_camera(port: int, picture: Path) -> Iterator[None]:
-    command = ["/usr/bin/python3", ROOT / "tests/support/rtsp_camera.py", str(port), "tcp", picture]
+    command = ["/usr/bin/python3", ROOT / "tools/harness/rtsp_camera.py", str(port), "tcp", picture]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as camera:
         try:
             yield

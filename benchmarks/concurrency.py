@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from flm_core.client.content import text_part, user
-from tests.text.schemas import REVIEW
+from tools.harness.schemas import REVIEW
 
 from .engines import Flm, LlamaCpp
 from .engines.http_engine import HttpEngine

@@ -17,7 +17,7 @@ from flm_core.settings import Settings
 from flm_plugins.base import MAX_SLICES, Message, Picture, Request, Sampling, Token
 from flm_plugins.base.runtime.engine.drafter import Drafter
 from flm_plugins.smolvlm import SmolVlm
-from tests.text.schemas import REVIEW
+from tools.harness.schemas import REVIEW
 
 from .material import sample
 

@@ -18,7 +18,7 @@ import click
 import numpy as np
 from safetensors.numpy import save_file
 
-from tests.support.hub import Hub
+from .harness.hub import Hub
 
 ENTRY_POINTS = "[flm.plugins]\nbrightness = flm_brightness\nsmollm2 = flm_smollm2\n"
 PULL = """

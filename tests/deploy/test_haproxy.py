@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import re
 import socket
 
 import numpy as np
@@ -10,24 +9,13 @@ import pytest
 
 from tests.cli.command import flm
 from tests.media.samples import saved
-from tests.support import ROOT, TOY, Server, content_of, raw_part, text_part, wait_until
+from tests.support import TOY, Server, content_of, raw_part, text_part, wait_until
 from tests.support.scripts import job_of, script
+from tools.harness.proxy import Proxy
 
 pytestmark = pytest.mark.full
 
 SESSIONS = [f"camera-{number}" for number in range(8)]
-
-
-class Proxy(Server):
-    def __init__(self, replicas, folder):
-        # With -dW, a warning is an error.
-        super().__init__(program=["haproxy", "-dW", "-f", "haproxy.cfg"], cwd=folder)
-        self.replicas = replicas
-        config = (ROOT / "deploy/haproxy.cfg").read_text()
-        ports = {str(shipped): str(ours.port) for shipped, ours in enumerate([self, *replicas], 52625)}
-        config, changed = re.subn(r"(?<=127\.0\.0\.1:)\d+", lambda port: ports[port[0]], config)
-        assert changed == len(ports)
-        (folder / "haproxy.cfg").write_text(config)
 
 
 def replica():
