@@ -4,9 +4,11 @@ import json
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
+
+from flm_plugins.base import MAX_DOCUMENT_SLICES, MAX_STACK_FRAMES, DownsampleMode
 
 from ..terminal import echo_piece, progress_bars
 from .flags import (
@@ -16,6 +18,7 @@ from .flags import (
     max_tokens_flag,
     model_flag,
     question_argument,
+    refuse_flags,
     seconds,
     url_flag,
 )
@@ -36,6 +39,22 @@ from .flags import (
     default="auto",
     help="low is one view of each picture; high slices small pictures too, and video frames.",
 )
+@click.option(
+    "--max-slice-nums",
+    type=click.IntRange(1, MAX_DOCUMENT_SLICES),
+    help="Most slices of each picture or frame, in place of --detail. A dense page may want 36.",
+)
+@click.option(
+    "--downsample-mode",
+    type=click.Choice(get_args(DownsampleMode), False),
+    help="4x keeps four times as many tokens, for small print.",
+)
+@click.option(
+    "--stack-frames",
+    type=click.IntRange(1, MAX_STACK_FRAMES),
+    default=1,
+    help="Frames to take from each second, of which all but the first share a grid; for quick motion.",
+)
 @max_tokens_flag(512)
 @json_flag
 @model_flag
@@ -49,6 +68,9 @@ def ask(
     start: float,
     end: float | None,
     detail: str,
+    max_slice_nums: int | None,
+    downsample_mode: str | None,
+    stack_frames: int,
     max_tokens: int,
     as_json: bool,
     **server: Any,
@@ -64,9 +86,17 @@ def ask(
 
     if end is not None and end <= start:
         raise click.UsageError("--end must come after --start.")
+    if max_slice_nums:
+        refuse_flags("--max-slice-nums", "detail")
+        detail = "high" if max_slice_nums > 1 else "low"
+    modes = {
+        "max_slice_nums": max_slice_nums,
+        "downsample_mode": downsample_mode,
+        "stack_frames": stack_frames,
+    }
     with Client(**server) as client, ExitStack() as bars:
         report = bars.enter_context(progress_bars())
-        selection, parts, accounts = Selection(fps, max_frames, start, end), [], []
+        selection, parts, accounts = Selection(fps, max_frames, start, end, stack_frames), [], []
         for path in files:
             warnings: list[str] = []
             parts.append(part_of_file(path, client, report, warnings.append, selection, detail))
@@ -81,7 +111,9 @@ def ask(
                 echo_piece(text)
 
         message = user(*parts, text_part(question))
-        answer = client.ask([message], report, show, max_tokens=max_tokens, temperature=0)
+        answer = client.ask(
+            [message], report, show, max_tokens=max_tokens, temperature=0, mm_processor_kwargs=modes
+        )
     answer.videos = [video | account for video, account in zip(answer.videos, accounts, strict=False)]
     click.echo(json.dumps(asdict(answer)) if as_json else "")
     if answer.finish_reason == "length":

@@ -3,13 +3,21 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import msgspec
 from marshmallow import ValidationError, pre_load, validates_schema
 from marshmallow.fields import Raw
 
-from flm_plugins.base import MAX_SLICES, Picture, RequestError
+from flm_plugins.base import (
+    DEFAULT_DOWNSAMPLE_MODE,
+    MAX_DOCUMENT_SLICES,
+    MAX_SLICES,
+    MAX_STACK_FRAMES,
+    DownsampleMode,
+    Picture,
+    RequestError,
+)
 
 from .. import media
 from ..media.limits import MAX_VIDEO_SECONDS
@@ -31,6 +39,21 @@ def max_slice_nums() -> fields.Field:
     return fields.integer(1, MAX_SLICES, strict=True, load_default=1)
 
 
+def file_slice_nums() -> fields.Field:
+    about = "The most slices of a picture file or a video's frame. It takes the place of `detail`."
+    return fields.integer(1, MAX_DOCUMENT_SLICES, metadata={"description": about})
+
+
+def downsample_mode() -> fields.Field:
+    about = "4x keeps four times as many tokens, for small print."
+    return fields.one_of(*get_args(DownsampleMode), metadata={"description": about})
+
+
+def stack_frames() -> fields.Field:
+    about = "Of each run of this many frames of a video, all but the first are shown in one grid."
+    return fields.integer(1, MAX_STACK_FRAMES, metadata={"description": about})
+
+
 class Shaped(Schema):
     shape = fields.list_of(
         fields.integer(1, strict=True),
@@ -40,6 +63,7 @@ class Shaped(Schema):
         metadata={"description": "[frames, height, width, 3]"},
     )
     max_slice_nums = max_slice_nums()
+    downsample_mode = downsample_mode()
 
     @validates_schema
     def _three_channels(self, data: dict[str, Any], **_: Any) -> None:
@@ -57,6 +81,7 @@ class Timed(Schema):
     fps = fields.number(0, 1000, above=True)
     times = fields.list_of(fields.number(0, MAX_VIDEO_SECONDS), 1, MAX_ITEMS)
     duration = fields.number(0, MAX_VIDEO_SECONDS, above=True)
+    stack_frames = stack_frames()
 
 
 class MaybeVideo(Timed):
@@ -72,6 +97,8 @@ class MaybeVideo(Timed):
         for name in ("times", "key_frame"):
             if name in data and not data["video"]:
                 raise ValidationError(f"true, since {name} is set", "video")
+        if data.get("stack_frames", 1) > 1 and not data["video"]:
+            raise ValidationError("true, since stack_frames is set", "video")
 
 
 class ImageRaw(Shaped, MaybeVideo):
@@ -103,6 +130,8 @@ class ImageUrl(Schema):
         required=True, metadata={"description": "A data URL, bare base64, or a URL on --allow-url-hosts."}
     )
     detail = fields.one_of(*DETAILS, load_default="auto")
+    max_slice_nums = file_slice_nums()
+    downsample_mode = downsample_mode()
 
 
 class VideoUrl(Timed):
@@ -118,6 +147,8 @@ class VideoUrl(Timed):
     start = fields.number(0, MAX_VIDEO_SECONDS)
     end = fields.number(0, MAX_VIDEO_SECONDS)
     detail = fields.one_of(*DETAILS, load_default="auto")
+    max_slice_nums = file_slice_nums()
+    downsample_mode = downsample_mode()
     key_frame = fields.Either(
         fields.text(),
         fields.number(0, MAX_VIDEO_SECONDS),
@@ -130,6 +161,7 @@ class FramesSchema(MaybeVideo):
         fields.text(128), 1, MAX_ITEMS, required=True, metadata={"description": "From POST /v1/frames."}
     )
     max_slice_nums = max_slice_nums()
+    downsample_mode = downsample_mode()
 
 
 def new_budget(settings: Settings, check_wanted: Callable[[], None] = lambda: None) -> media.Budget:
@@ -156,10 +188,11 @@ def decode_parts(
     decoded = {}
     for origin, decode in opened.items():
         with _blaming(origin):
-            shown = decode()
-        decoded[origin] = shown = shown if isinstance(shown, list) else shown.with_key_frames()
+            decoded[origin] = shown = decode()
+        part = parts[origin]
+        mode = part[part["type"]].get("downsample_mode", DEFAULT_DOWNSAMPLE_MODE)
         for picture in shown if isinstance(shown, list) else shown.video.frames:
-            picture.origin = origin
+            picture.origin, picture.downsample_mode = origin, mode
     return decoded
 
 
@@ -168,9 +201,9 @@ def _open(part: Mapping[str, Any], budget: media.Budget, service: Service) -> Ca
     given = part[kind]
     high, timing = given.get("detail") in ("high", "original"), _record(media.Timing, given)
     if kind == "image_url":
-        slices = 1 if given.get("detail") == "low" else MAX_SLICES
+        slices = given.get("max_slice_nums", 1 if given.get("detail") == "low" else MAX_SLICES)
         return media.open_image(given["url"], budget, slices, enlarge=high)
-    slices, key = given.get("max_slice_nums", MAX_SLICES if high else 1), given.get("key_frame")
+    slices, held = given.get("max_slice_nums", MAX_SLICES if high else 1), budget.held_bytes
     if kind == "video_url":
         footage = _open_video(given, budget, timing, slices)
     else:
@@ -178,9 +211,24 @@ def _open(part: Mapping[str, Any], budget: media.Budget, service: Service) -> Ca
         if not given["video"]:
             return decode
         footage = lambda: timing.video(decode())  # noqa: E731
-    if not isinstance(key, str):
-        return footage
+    pixels = (budget.held_bytes - held) // 3
+    if isinstance(given.get("key_frame"), str):
+        footage = _open_key_frame(footage, part, budget, service, slices)
+    if (run := given.get("stack_frames", 1)) > 1:
+        return media.open_stacked(footage, run, pixels, budget)
+    return lambda: footage().with_key_frames()
 
+
+def _open_key_frame(
+    footage: Callable[[], media.Footage],
+    part: Mapping[str, Any],
+    budget: media.Budget,
+    service: Service,
+    slices: int,
+) -> Callable[[], media.Footage]:
+    kind = part["type"]
+    given = part[kind]
+    key = given["key_frame"]
     with _blaming("key_frame"):
         if kind == "video_url":
             decode_key = media.open_image(key, budget, slices)

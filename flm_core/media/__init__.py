@@ -10,6 +10,7 @@ from .frame_store import FrameStore
 from .image import open_image
 from .limits import Budget, Decode, Shape
 from .raw import open_raw, split_frames
+from .stacking import open_stacked
 from .video import Footage, Selection, Timing, frame_list, open_frame_list, open_video
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "open_frame_list",
     "open_image",
     "open_raw",
+    "open_stacked",
     "open_video",
     "split_frames",
 ]

@@ -23,6 +23,7 @@ DEFAULT_FPS = 1.0
 DEFAULT_MAX_FRAMES = 32
 MAX_FRAME_PIXELS = 1280 * 720  # A frame is one view, which a model shrinks further still.
 MAX_SLICED_PIXELS = 1920 * 1080
+_CLOCK_TICK = 0.001  # Matroska and others round their times to this many seconds.
 _DECODER_BYTES = 32  # For each pixel of a frame. H.264 may keep 16 earlier frames, at 1.5 bytes.
 _FRAME_LIST = re.compile(r"\s*data:video/(?:jpeg|jpg|png);base64,", re.IGNORECASE)
 
@@ -52,6 +53,8 @@ class Selection:
     max_frames: int | None = None
     start: float = 0.0
     end: float | None = None
+    stack_frames: int = 1
+    """Above 1, `fps` and `max_frames` count runs of this many frames."""
 
     def span(self, duration: float) -> tuple[float, float]:
         if self.end is not None and self.end <= self.start:
@@ -62,21 +65,37 @@ class Selection:
 
     def count(self, recording: "Recording", room: int = DEFAULT_MAX_FRAMES) -> int:
         """`fps` frames a second, but at most `max_frames`. Given neither, a sample that fits `room`."""
-        fps, most = self.fps, self.max_frames
+        fps, most, run = self.fps, self.max_frames, self.stack_frames
         if fps is None and most is None:
-            fps, most = DEFAULT_FPS, max(1, min(room, DEFAULT_MAX_FRAMES))
+            fps, most = DEFAULT_FPS, max(1, min(room // run, DEFAULT_MAX_FRAMES))
         start, end = self.span(recording.duration)
+        if run > 1:
+            steps = max(1, math.ceil((end - start - _CLOCK_TICK) * self._stacked_rate))
+            return min(steps, most * run) if most else steps
         wanted, there = min((end - start) * (fps or math.inf), most or math.inf), recording.frames
         if end - start < recording.duration and wanted > there * (end - start) / recording.duration:
             there = sum(start <= round(time, 3) < end for time in recording.times())  # Its rate may vary.
         return max(1, round(min(wanted, there)))
 
     def moments(self, recording: "Recording", count: int) -> list[float]:
-        """The middles of `count` equal stretches; or, if that is every frame, each one's own time."""
+        """The middles of `count` equal stretches; or, if that is every frame, each one's own time.
+
+        Frames to be stacked are taken as transformers takes them, at even steps from the very start.
+        """
         start, end = self.span(recording.duration)
+        if self.stack_frames > 1:
+            spread = (end - start - _CLOCK_TICK) * self._stacked_rate > count
+            rate = count / (end - start) if spread else self._stacked_rate
+            times = (start + index / rate for index in range(count))
+            # A frame that is due at 2/3 s may be stamped 0.667.
+            return [max(time, round(time, 3)) for time in times]
         if count == recording.frames and (start, end) == (0, recording.duration):
             return recording.times()
         return [round(start + (index + 0.5) * (end - start) / count, 3) for index in range(count)]
+
+    @property
+    def _stacked_rate(self) -> float:
+        return (self.fps or DEFAULT_FPS) * self.stack_frames
 
 
 @dataclass(frozen=True)
@@ -127,7 +146,7 @@ def open_frame_list(
     times, duration = timing.resolve(len(urls))
     start, end = selection.span(duration or math.inf)
     inside = [i for i, time in enumerate(times) if start <= time and (time < end or selection.end is None)]
-    if not (count := min(len(inside), selection.max_frames or len(inside))):
+    if not (count := min(len(inside), (selection.max_frames or len(inside)) * selection.stack_frames)):
         raise RequestError(f"no frame of the list lies between {start:g} s and {end:g} s")
     chosen = [inside[(2 * index + 1) * len(inside) // (2 * count)] for index in range(count)]
     budget.charge_frames(count)

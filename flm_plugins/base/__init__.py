@@ -7,8 +7,12 @@ from .hooks import ENTRY_POINT_GROUP, hookimpl
 from .model import Capabilities, Check, Device, Model, Plan, Report
 from .options import Options, Precision, Reuse
 from .request import (
+    DEFAULT_DOWNSAMPLE_MODE,
+    MAX_DOCUMENT_SLICES,
     MAX_SLICES,
+    MAX_STACK_FRAMES,
     PENALTY_FIELDS,
+    DownsampleMode,
     Message,
     Picture,
     Question,
@@ -20,13 +24,17 @@ from .request import (
 )
 
 __all__ = [
+    "DEFAULT_DOWNSAMPLE_MODE",
     "ENTRY_POINT_GROUP",
+    "MAX_DOCUMENT_SLICES",
     "MAX_SLICES",
+    "MAX_STACK_FRAMES",
     "PENALTY_FIELDS",
     "Batchable",
     "Capabilities",
     "Check",
     "Device",
+    "DownsampleMode",
     "Event",
     "Finish",
     "Logprob",

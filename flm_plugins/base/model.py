@@ -32,6 +32,12 @@ class Capabilities:
     """`continue_final_message`."""
     scoring: bool = False
     """`Model.score`, and so decisions."""
+    downsample_4x: bool = False
+    """A picture's `downsample_mode` may be "4x", which keeps four times as many tokens."""
+    stack_frames: bool = False
+    """A video's frames may alternate with grids of the frames between them. The core makes the grids."""
+    max_slice_nums: bool = False
+    """A picture file's `max_slices` may be any number up to `MAX_DOCUMENT_SLICES`, and is kept to."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,14 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 MAX_SLICES = 9
+"""The slices that a picture file may have by default, and the most that a raw frame may have."""
+MAX_DOCUMENT_SLICES = 36
+"""The most that a client may ask of a model that declares `max_slice_nums`."""
+MAX_STACK_FRAMES = 16
+"""The most frames in a run that is stacked."""
+DownsampleMode = Literal["16x", "4x"]
+"""How many of the tower's patches make one token."""
+DEFAULT_DOWNSAMPLE_MODE: DownsampleMode = "16x"
 PENALTY_FIELDS = ("presence_penalty", "frequency_penalty", "repetition_penalty", "repeat_last_n")
 
 
@@ -22,7 +30,7 @@ class Picture:
     pixels: NDArray[np.uint8] = field(repr=False)
     """(height, width, 3), C-contiguous. Requests may share it: never write to it."""
     max_slices: int = 1
-    """1 asks for one view of the whole picture; `MAX_SLICES` for all the detail that the model can use."""
+    """1 asks for one view of the whole picture; `MAX_SLICES` for the model's usual detail."""
     origin: str = ""
     """The part of the request that it came from, such as `messages[0].content[2]`, for error messages."""
     _digest: bytes = field(default=b"", repr=False)
@@ -32,6 +40,8 @@ class Picture:
     """The client asks for all of `max_slices` even if the picture is small."""
     key_frame: Picture | None = field(default=None, kw_only=True, repr=False)
     """For a frame of a video: a similar one of its size, which may stand in where nothing has changed."""
+    downsample_mode: DownsampleMode = field(default=DEFAULT_DOWNSAMPLE_MODE, kw_only=True)
+    """Only a model that declares `downsample_4x` is given "4x"."""
 
     @property
     def size(self) -> tuple[int, int]:

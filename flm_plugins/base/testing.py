@@ -23,7 +23,18 @@ from .batching import Batchable
 from .events import Event, Finish, Progress, Scores, Token
 from .model import Model, Plan
 from .options import Options
-from .request import Message, Picture, Question, Request, Sampling, Tool, ToolCall, Video
+from .request import (
+    MAX_DOCUMENT_SLICES,
+    MAX_SLICES,
+    Message,
+    Picture,
+    Question,
+    Request,
+    Sampling,
+    Tool,
+    ToolCall,
+    Video,
+)
 
 _SCHEMA = {
     "type": "object",
@@ -147,6 +158,18 @@ class ModelContract:
             assert _tokens(_answer(model, _ask(Video(frames, 62), "What happens?"))), (
                 "the answer has no token"
             )
+
+    def test_takes_more_detail_if_declared(self, model: Model) -> None:
+        plain = Picture(np.zeros((90, 50, 3), np.uint8))
+        page = Picture(np.zeros((1500, 1500, 3), np.uint8), MAX_SLICES)
+        for declared, usual, detailed in (
+            (model.capabilities.downsample_4x, plain, replace(plain, downsample_mode="4x")),
+            (model.capabilities.max_slice_nums, page, replace(page, max_slices=MAX_DOCUMENT_SLICES)),
+        ):
+            if declared:
+                assert _tokens(_answer(model, _ask(detailed, "What is this?"))), "the answer has no token"
+                fewer, more = (model.plan(_ask(each)).prompt_tokens for each in (usual, detailed))
+                assert more > fewer or not fewer, "more detail takes no more tokens"
 
     def test_gives_logprobs_if_declared(self, model: Model) -> None:
         if model.capabilities.logprobs:

@@ -27,6 +27,8 @@ class MiniCpmV47(OnnxModel):
         structured_output=True,
         continuation=True,
         scoring=True,
+        stack_frames=True,
+        max_slice_nums=True,
     )
     source: ClassVar[Source | Path] = Source(
         "openbmb/MiniCPM-V-4.7-1B",

@@ -5,6 +5,7 @@ and the markers sit on the corners. A video is such canvases back to back, with 
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flm_plugins.base.runtime.architecture import Layout, Markup, Positions, text_positions
 
@@ -22,6 +23,16 @@ def numbered(number: int, canvas: Layout, markup: Markup) -> Layout:
     )
 
 
+def spread(count: int, span: int) -> NDArray[np.int64]:
+    """Return `count` places, evenly spread from 0 to `span` - 1.
+
+    A place may fall halfway between two, so this rounds as `torch.linspace` does: in fp32, from both ends.
+    """
+    steps = np.arange(count, dtype=np.float32) * (np.float32(span - 1) / np.float32(max(count - 1, 1)))
+    places = np.where(np.arange(count) < max(count // 2, 1), steps, np.float32(span - 1) - steps[::-1])
+    return np.rint(places).astype(np.int64)
+
+
 def lay_out_canvas(slicing: Slicing, cell: int, markup: Markup, placeholder: int) -> Layout:
     """A token stands for `cell` x `cell` pixels."""
     ids: list[int] = []
@@ -32,10 +43,7 @@ def lay_out_canvas(slicing: Slicing, cell: int, markup: Markup, placeholder: int
         places.append(np.array([[0, y, x]]))
 
     def view(tokens: Size, top: int, left: int, extent: Size) -> None:
-        y, x = (
-            np.rint(np.linspace(0, span - 1, count)).astype(int)
-            for span, count in zip(extent, tokens, strict=True)
-        )
+        y, x = map(spread, tokens, extent)
         ids.extend([placeholder] * (len(y) * len(x)))
         places.append(np.stack(np.broadcast_arrays(0, top + y[:, None], left + x), axis=-1).reshape(-1, 3))
 

@@ -7,7 +7,7 @@ from itertools import count, takewhile
 
 import numpy as np
 
-from flm_plugins.base import Picture, RequestError
+from flm_plugins.base import DEFAULT_DOWNSAMPLE_MODE, DownsampleMode, Picture, RequestError
 from flm_plugins.base.runtime.architecture import Layout, Markup, Pixels, Positions, Vision
 from flm_plugins.base.runtime.checkpoint import Config
 from flm_plugins.base.runtime.devices.padded_tower import OpenBucket
@@ -24,41 +24,50 @@ MAX_VIEW_PATCHES = 4096
 
 _WINDOW = 4
 """Patches in a 2x2 merge."""
+_MERGES = {"16x": (2, 2), "4x": (2,)}
+"""The 4x mode leaves out the merge inside the tower, and keeps the projector's."""
 
 
 class MiniCpmVision(Vision):
     prefixes = ("model.vision_tower", "model.merger")
-    merges = (2, 2)
-    reuse_cell = 2
 
-    def __init__(self, config: Config, processor: Config) -> None:
+    def __init__(
+        self, config: Config, processor: Config, mode: DownsampleMode = DEFAULT_DOWNSAMPLE_MODE
+    ) -> None:
         config.require("downsample_mode", "16x")
         config.require("merger_times", 1)
+        self._config, self._processor = config, processor
+        self.downsample_mode, self.merges = mode, _MERGES[mode]
+        self.reuse_cell = 2 if mode == "16x" else 0
         self.tower = Siglip(config["vision_config"], processor)
         self.placeholder = config["image_token_id"]
         self._video_placeholder: int = config["video_token_id"]
         self._newline: int = config["newline_id"]
-        self._merge_after: int = config["insert_layer_id"]
+        self._merge_after: int | None = config["insert_layer_id"] if mode == "16x" else None
         self._output_width: int = config["text_config"]["hidden_size"]
         self._scale: int = processor.get("scale_resolution", 448)
-        self._cell = self.tower.patch * math.prod(self.merges)
+
+    def in_mode(self, mode: DownsampleMode) -> "MiniCpmVision":
+        return MiniCpmVision(self._config, self._processor, mode)
 
     def lay_out(self, pictures: Sequence[Picture], markup: Markup) -> list[Layout]:
-        canvas = cache(lambda slicing, placeholder: lay_out_canvas(slicing, self._cell, markup, placeholder))
+        canvas = cache(lambda slicing, cell, placeholder: lay_out_canvas(slicing, cell, markup, placeholder))
         layouts, numbers, tokens = [], count(), 0
         for picture in pictures:
+            cell = self._cell(picture.downsample_mode)
+            slicing = self._slicing(picture, cell)
             if picture.time is None:
-                layouts.append(
-                    numbered(next(numbers), canvas(self._slicing(picture), self.placeholder), markup)
-                )
+                layouts.append(numbered(next(numbers), canvas(slicing, cell, self.placeholder), markup))
                 tokens += 1  # The template puts a newline after each.
             else:
-                layouts.append(canvas(self._slicing(picture), self._video_placeholder))
+                layouts.append(canvas(slicing, cell, self._video_placeholder))
             tokens += len(layouts[-1].ids)
         if tokens > MAX_PICTURE_TOKENS:
+            fine = any(picture.downsample_mode == "4x" for picture in pictures)
+            remedy = "allow fewer slices, or leave the 4x mode" if fine else "or allow fewer slices"
             raise RequestError(
                 f"The {len(pictures)} pictures take {tokens} prompt tokens, and the limit is "
-                f"{MAX_PICTURE_TOKENS}. Send fewer frames, or allow fewer slices.",
+                f"{MAX_PICTURE_TOKENS}. Send fewer frames, {remedy}.",
                 "messages",
             )
         return layouts
@@ -70,7 +79,7 @@ class MiniCpmVision(Vision):
         return np.concatenate([origin, super().positions_after(layout, ids[newlines:])])
 
     def cut(self, picture: Picture) -> list[Pixels]:
-        return self._slicing(picture).cut(picture.pixels)
+        return self._slicing(picture, self._cell(self.downsample_mode)).cut(picture.pixels)
 
     def open_on_device(self, open_bucket: OpenBucket) -> NpuTower:
         return NpuTower(self, open_bucket)
@@ -78,7 +87,8 @@ class MiniCpmVision(Vision):
     def build(self, s: Scheme, weights: Weights) -> None:
         w = weights["model.vision_tower"]
         stream = self.tower.embed(s, w)
-        s.begin_reuse()
+        if self.reuse_cell:
+            s.begin_reuse()
         for index in range(self.tower.layers):
             stream = self.tower.layer(s, w[f"encoder.layers.{index}"], stream)
             if index == self._merge_after:
@@ -106,8 +116,12 @@ class MiniCpmVision(Vision):
         x = s.gelu(s.dense(x, w.dense("linear_1", joined, joined, bias=True)), exact=True)
         return s.dense(x, w.dense("linear_2", joined, self._output_width, bias=True))
 
-    def _slicing(self, picture: Picture) -> Slicing:
-        slicing = plan_slicing(picture.size, picture.max_slices, self._scale, self._cell)
+    def _cell(self, mode: DownsampleMode) -> int:
+        """Return the side of the square of pixels behind one token."""
+        return self.tower.patch * math.prod(_MERGES[mode])
+
+    def _slicing(self, picture: Picture, cell: int) -> Slicing:
+        slicing = plan_slicing(picture.size, picture.max_slices, self._scale, cell)
         patches = max(math.prod(slicing.overview), math.prod(slicing.slice)) // self.tower.patch**2
         if patches > MAX_VIEW_PATCHES:
             height, width = picture.size

@@ -104,6 +104,22 @@ def test_the_toy_names_the_colours_of_a_video(toy_server, tmp_path):
     assert colours_in(done.stdout) == ["blue", "red", "green"]
 
 
+def test_stacked_frames_and_slices_are_those_of_the_server(toy_server, tmp_path):
+    def asked(name, *flags, code=0):
+        return flm("ask", tmp_path / name, "What?", *flags, "--json", "--url", toy_server.url, code=code)
+
+    (tmp_path / "clip.mp4").write_bytes(video(numbered(15)))
+    answer = json.loads(asked("clip.mp4", "--stack-frames", 5).stdout)
+    assert answer["videos"][0]["times"] == [0, 0.2, 1, 1.2]
+
+    Image.new("RGB", (900, 900)).save(tmp_path / "page.png")
+    usage = json.loads(asked("page.png", "--max-slice-nums", 2).stdout)["usage"]
+    assert usage["prompt_tokens_details"]["views_encoded"] == 3
+    assert (
+        "--detail does not go" in asked("page.png", "--max-slice-nums", 2, "--detail", "low", code=2).stderr
+    )
+
+
 def test_the_example_sends_a_clip(toy_server, tmp_path):
     def send(*flags):
         script = [

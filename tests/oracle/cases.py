@@ -1,24 +1,42 @@
 """The conversations on which the plugin must agree with transformers."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from flm_core.media import Footage
+from flm_core.media.stacking import stack
 from flm_plugins.base import Message, Picture, Request, Sampling, Tool, ToolCall, Video
 
 GREEDY = Sampling(temperature=0, ignore_eos=True)
 
 
-def picture(seed, height=224, width=398, max_slices=1):
+def picture(seed, height=224, width=398, max_slices=1, mode="16x"):
     """Blocks of colour under fine noise, so that both the layout and the resampling filter matter."""
     rng = np.random.default_rng(seed)
     blocks = rng.integers(0, 176, (height // 32 + 1, width // 32 + 1, 3)).repeat(32, 0).repeat(32, 1)
     pixels = blocks[:height, :width] + rng.integers(0, 80, (height, width, 3))
-    return Picture(pixels.astype(np.uint8), max_slices)
+    return Picture(pixels.astype(np.uint8), max_slices, downsample_mode=mode)
 
 
 def video(*frames):
     return Video(tuple(replace(frame, time=second) for second, frame in enumerate(frames)), len(frames))
+
+
+@dataclass(frozen=True)
+class Stacked(Video):
+    """A stacked video that remembers the frames it was made from, which the oracle stacks for itself."""
+
+    source: np.ndarray
+    fps: float
+    stack_frames: int
+
+
+def stacked(frames, stack_frames):
+    """The frames come at `stack_frames` a second, so transformers takes every one."""
+    shown = stack(Footage(video(*frames)), stack_frames).video
+    source = np.stack([frame.pixels for frame in frames])
+    return Stacked(shown.frames, shown.duration, source, stack_frames, stack_frames)
 
 
 def user(*parts):
@@ -55,6 +73,9 @@ CASES = {
     "videos among pictures": ask(
         user(picture(0), video(picture(1), picture(2)), video(picture(3, 398, 224)), picture(4), "Which?")
     ),
+    "stacked in threes": ask(user(stacked([picture(n, 90, 160) for n in range(8)], 3), "What happens?")),
+    "stacked in fives": ask(user(stacked([picture(n, 160, 90) for n in range(9)], 5), "What happens?")),
+    "36 slices": ask(user(picture(10, 2600, 2800, 36), "Read this page.")),
     "thinking": ask(user(picture(9), "Why?"), thinking=True),
     "after a tool call": ask(
         user("Zoom in."),

@@ -19,7 +19,8 @@ from flm_core.scheduling.job import Call, Caller, Withdrawn, cancelled_events
 from flm_core.scheduling.stream import CallEvent, Scored, Usage
 from flm_plugins.base import Message, Model, Picture, Request, RequestError, ToolCall, Video
 
-from .draft import Draft, PastCall, PicturePart, Turn
+from .draft import Body, Draft, PastCall, PicturePart, Turn
+from .processor import apply_defaults, mode_needs
 
 CHARACTERS_PER_TOKEN = 16
 """Far more than any real text has, so longer text cannot fit and need not be tokenised to find that out."""
@@ -84,12 +85,11 @@ def decide(draft: Draft, decisions: Sequence[Decision], instructions: Sequence[T
     this, turns = exchange.current(), [*draft.turns, *instructions]
     caller = this.caller(draft.request_id)
     with _in_the_clients_terms(draft):
-        model = this.service.choose_model(
-            draft.model, _picture_needs(turns) | {"scoring": ("model", "decisions")}
-        )
+        needs = _picture_needs(turns, draft.mm_processor_kwargs) | {"scoring": ("model", "decisions")}
+        model = this.service.choose_model(draft.model, needs)
         options = (option for decision in decisions for option in decision.options)
         _check_text_size(turns, model, sum(len(option.label) + len(option.description) for option in options))
-        messages, extras = _decode(turns, model, caller)
+        messages, extras = _decode(turns, draft.mm_processor_kwargs, model, caller)
         if not model.capabilities.tools:
             messages = forced_calls.in_words(messages)
         ballot = Ballot(messages[: len(draft.turns)], decisions, messages[len(draft.turns) :])
@@ -123,7 +123,7 @@ def _choose(draft: Draft) -> Model:
         "continuation": (request.continue_final_message, "continue_final_message", "an answer to continue"),
     }
     needs = {capability: (field, what) for capability, (wanted, field, what) in asked.items() if wanted}
-    model = service.choose_model(draft.model, _picture_needs(draft.turns) | needs)
+    model = service.choose_model(draft.model, _picture_needs(draft.turns, draft.mm_processor_kwargs) | needs)
     if not model.capabilities.tools and (need := _unmet_tool_need(draft, model)):
         service.choose_model(model.name, {"tools": need})  # It refuses, and names the models that could.
     _check_agreement(draft)
@@ -141,11 +141,11 @@ def _unmet_tool_need(draft: Draft, model: Model) -> tuple[str, str] | None:
     return ("tools", "tools") if offered else next(earlier, None)
 
 
-def _picture_needs(turns: Sequence[Turn]) -> dict[str, tuple[str, str]]:
+def _picture_needs(turns: Sequence[Turn], defaults: Body) -> dict[str, tuple[str, str]]:
     needs: dict[str, tuple[str, str]] = {}
     for each in _picture_parts(turns):
-        needs.setdefault(_PART_NEEDS[each.part["type"]], (each.origin, each.part["type"]))
-    return needs
+        needs.setdefault(_PART_NEEDS[each.kind], (each.origin, each.kind))
+    return needs | mode_needs(defaults, _picture_parts(turns))
 
 
 def _picture_parts(turns: Sequence[Turn]) -> list[PicturePart]:
@@ -171,7 +171,7 @@ def _call(draft: Draft, model: Model, caller: Caller) -> tuple[Call, Json]:
     """Cheap checks come first, and pictures last."""
     tools = draft.request.tools
     _check_text_size(draft.turns, model, len(msgspec.json.encode(tools)) if tools else 0)
-    messages, extras = _decode(draft.turns, model, caller)
+    messages, extras = _decode(draft.turns, draft.mm_processor_kwargs, model, caller)
     request: Request = replace(draft.request, messages=messages)
     if not model.capabilities.tools:
         request = forced_calls.as_structured(request)
@@ -190,9 +190,12 @@ def _check_text_size(turns: Sequence[Turn], model: Model, size: int) -> None:
         )
 
 
-def _decode(turns: Sequence[Turn], model: Model, caller: Caller) -> tuple[tuple[Message, ...], Json]:
+def _decode(
+    turns: Sequence[Turn], defaults: Body, model: Model, caller: Caller
+) -> tuple[tuple[Message, ...], Json]:
     this = exchange.current()
     calls = [tuple(map(_tool_call, turn.calls)) for turn in turns]
+    apply_defaults(defaults, _picture_parts(turns))
     wanted = {each.origin: each.part for each in _picture_parts(turns)}
     decoded = decode_parts(wanted, this.service, caller, this.hold)
 

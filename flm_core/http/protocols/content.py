@@ -10,7 +10,16 @@ from marshmallow import ValidationError, pre_load, validates_schema
 from flm_core.http import fields
 from flm_core.http.bounded_json import json_object
 from flm_core.http.fields import Schema
-from flm_core.http.pictures import DETAILS, MAX_ITEMS, FramesSchema, ImageRaw, ImageUrl, VideoUrl
+from flm_core.http.pictures import (
+    DETAILS,
+    MAX_ITEMS,
+    FramesSchema,
+    ImageRaw,
+    ImageUrl,
+    VideoUrl,
+    downsample_mode,
+    file_slice_nums,
+)
 
 from .draft import Body, PicturePart, Role
 
@@ -33,6 +42,8 @@ class PartSchema(Schema):
     data = fields.document()
     image_url = fields.Either(fields.text(), fields.nested(ImageUrl))
     detail = fields.one_of(*DETAILS, metadata={"description": "For an `image_url` that is a string."})
+    max_slice_nums = file_slice_nums()
+    downsample_mode = downsample_mode()
     image_raw = fields.nested(ImageRaw)
     video_url = fields.Either(fields.text(), fields.nested(VideoUrl))
     frames = fields.nested(FramesSchema)
@@ -94,4 +105,5 @@ def _part(part: Body, origin: str) -> str | PicturePart:
         return as_text(given)
     if holder == "image_url" and isinstance(given, str):
         given = {"url": given, "detail": part.get("detail")}
-    return PicturePart(origin, {"type": holder, holder: given})
+    beside = {name: part[name] for name in ("max_slice_nums", "downsample_mode") if name in part}
+    return PicturePart(origin, {"type": holder, holder: beside | given})

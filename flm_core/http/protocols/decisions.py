@@ -17,6 +17,7 @@ from .content import CONTENT_JSON, content_field, parts_of
 from .draft import Body, Draft, Turn
 from .generation import Named
 from .items import INPUT_JSON, input_field, turns_of
+from .processor import ProcessorFields
 from .rendering import token_usage
 
 blueprint = Blueprint("decisions", __name__)
@@ -51,7 +52,7 @@ class QuestionSchema(Schema):
                 )
 
 
-class DecisionRequest(Named):
+class DecisionRequest(Named, ProcessorFields):
     input = input_field(0)
     questions = fields.list_of(fields.nested(QuestionSchema), 1, MAX_QUESTIONS, required=True)
 
@@ -73,6 +74,7 @@ def decisions() -> Response:
         model=body.get("model"),
         turns=turns_of(body.pop("input")),
         request_id=body.get("request_id"),
+        mm_processor_kwargs=body["mm_processor_kwargs"],
         names={"messages": "input"},
     )
     decided = asking.decide(

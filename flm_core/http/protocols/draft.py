@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from flm_plugins.base import Request
 
@@ -16,6 +16,15 @@ class PicturePart:
 
     origin: str
     part: Body
+
+    @property
+    def kind(self) -> str:
+        return str(self.part["type"])
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """These are the members of the part's own object, such as its `url`."""
+        return cast(dict[str, Any], self.part[self.kind])
 
 
 @dataclass(frozen=True)
@@ -44,5 +53,6 @@ class Draft:
     n: int = 1
     stops: Sequence[str] = ()
     request_id: str | None = None
+    mm_processor_kwargs: Body = field(default_factory=dict)
     names: Mapping[str, str] = field(default_factory=dict)
     """Errors name the fields of a chat completion. These are what the client calls them."""

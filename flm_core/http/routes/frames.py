@@ -5,7 +5,7 @@ from typing import Any
 from flask import Blueprint, Response, jsonify, request
 
 from flm_core.media import split_frames
-from flm_plugins.base import RequestError
+from flm_plugins.base import DEFAULT_DOWNSAMPLE_MODE, RequestError
 
 from .. import exchange, fields, replies
 from ..openapi import BINARY, documented
@@ -41,14 +41,20 @@ def push() -> Response:
     """Keep and encode raw RGB frames, and return ids that a `frames` part can name."""
     this = exchange.current()
     query = _query_schema.parse(request.args.to_dict())
-    model = this.service.choose_model(query.get("model"), {"raw_frames": ("model", "raw frames")})
+    mode, needs = (
+        query.get("downsample_mode", DEFAULT_DOWNSAMPLE_MODE),
+        {"raw_frames": ("model", "raw frames")},
+    )
+    if mode != DEFAULT_DOWNSAMPLE_MODE:
+        needs["downsample_4x"] = "downsample_mode", f"downsample_mode {mode!r}"
+    model = this.service.choose_model(query.get("model"), needs)
     shape = tuple(query["shape"])
     size = new_budget(this.service.settings).charge_raw(shape)
     if request.content_length not in (None, size):
         raise RequestError(f"Expected {size} bytes for shape {list(shape)}, found {request.content_length}.")
     pictures = split_frames(this.receive(), shape, query["max_slice_nums"])
     for index, picture in enumerate(pictures):
-        picture.origin = f"frame {index}"
+        picture.origin, picture.downsample_mode = f"frame {index}", mode
     if query["encode"] == "false":
         return jsonify(ids=this.service.frames.put(pictures), views_encoded=0, views_cached=0)
     ids, job = this.service.push(model, pictures, this.caller())

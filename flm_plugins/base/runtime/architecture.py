@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from flm_plugins.base import Picture
+from flm_plugins.base import DEFAULT_DOWNSAMPLE_MODE, DownsampleMode, Picture
 
 from .graphs import Llama, Scheme, Siglip, Weights
 from .text import Dialect
@@ -53,6 +53,8 @@ class Vision(ABC):
     """The id of the token that a row of a view's embedding replaces."""
     reuse_cell: int = 0
     """The side of the square of patches behind each row at `Scheme.end_reuse`; 0 if `build` has none."""
+    downsample_mode: DownsampleMode = DEFAULT_DOWNSAMPLE_MODE
+    """The mode that `merges`, `cut` and `build` are for. `lay_out` is given pictures in every mode."""
 
     @abstractmethod
     def lay_out(self, pictures: Sequence[Picture], markup: Markup) -> list[Layout]:
@@ -65,6 +67,10 @@ class Vision(ABC):
     @abstractmethod
     def build(self, s: Scheme, weights: Weights) -> None:
         """Describe the tower and projector: from `tower.embed` to an output named `embeddings`."""
+
+    def in_mode(self, mode: DownsampleMode) -> "Vision":
+        """Return the `Vision` that cuts and encodes pictures in another mode that the model declares."""
+        raise NotImplementedError(f"{type(self).__name__} has no {mode} mode")
 
     def positions_after(self, layout: Layout, ids: Sequence[int]) -> Positions:
         """The positions of the text that follows a picture, counted as the layout's are."""

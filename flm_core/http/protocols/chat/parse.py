@@ -7,7 +7,7 @@ from flm_core.http.streams import Json
 from flm_plugins.base import Request
 
 from ..content import parts_of, role_of
-from ..draft import Body, Draft, PicturePart, Turn
+from ..draft import Body, Draft, Turn
 from ..generation import (
     ANY_OBJECT,
     bounded_schema,
@@ -22,7 +22,6 @@ from ..generation import (
 
 def chat_draft(body: Json) -> Draft:
     turns = [_turn(message, f"messages[{index}]") for index, message in enumerate(body.pop("messages"))]
-    _set_rates(turns, body["mm_processor_kwargs"].get("fps", []))
     thinking = _thinking_field(body)
     draft = _draft(
         body,
@@ -32,7 +31,9 @@ def chat_draft(body: Json) -> Draft:
         continue_final_message=body["continue_final_message"],
         **tool_fields_of(body),
     )
-    return replace(draft, names={"think": thinking} if thinking else {})
+    return replace(
+        draft, mm_processor_kwargs=body["mm_processor_kwargs"], names={"think": thinking} if thinking else {}
+    )
 
 
 def text_draft(body: Json) -> Draft:
@@ -56,14 +57,6 @@ def _draft(body: Body, turns: list[Turn], **more: Any) -> Draft:
 def _turn(message: Body, origin: str) -> Turn:
     parts = parts_of(message["content"], f"{origin}.content")
     return Turn(origin, role_of(message), parts, message["reasoning_content"], past_calls(message, origin))
-
-
-def _set_rates(turns: list[Turn], rates: list[float]) -> None:
-    """`mm_processor_kwargs.fps` is for videos that name no rate of their own. Its last entry goes on."""
-    parts = (part.part for turn in turns for part in turn.parts if isinstance(part, PicturePart))
-    videos = [part["video_url"] for part in parts if part["type"] == "video_url"]
-    for video, fps in zip(videos, rates + rates[-1:] * len(videos), strict=False):
-        video.setdefault("fps", fps)
 
 
 def _thinking_field(body: Body) -> str | None:

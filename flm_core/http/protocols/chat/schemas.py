@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from marshmallow import ValidationError, pre_load, validates_schema
+from marshmallow import ValidationError, validates_schema
 
 from flm_core.http import fields
 from flm_core.http.bounded_json import json_object
@@ -21,6 +21,7 @@ from ..generation import (
     list_field,
     top_logprobs_field,
 )
+from ..processor import ProcessorFields
 
 
 class MessageSchema(Schema):
@@ -55,22 +56,6 @@ class TemplateArguments(Schema):
     enable_thinking = fields.boolean()
 
 
-class ProcessorArguments(Schema):
-    """vLLM's. A list has an entry for each video."""
-
-    fps = fields.list_of(fields.number(0, 1000, above=True), 0, MAX_ITEMS)
-
-    refused: ClassVar[Refusals] = dict.fromkeys(
-        ("max_pixels", "min_pixels", "size", "max_slice_nums", "num_frames"),
-        ("each part has its own detail, max_slice_nums or max_frames",),
-    )
-
-    @pre_load
-    def before_load(self, data: Any, **_: Any) -> Any:
-        fps = data.get("fps")
-        return super().before_load(data | {"fps": fps if fps is None or isinstance(fps, list) else [fps]})
-
-
 class CompletionFields(Named, SamplingFields):
     max_tokens = fields.integer(0)
     max_completion_tokens = fields.integer(0)
@@ -93,7 +78,7 @@ class CompletionFields(Named, SamplingFields):
     }
 
 
-class ChatRequest(CompletionFields, ToolFields):
+class ChatRequest(CompletionFields, ToolFields, ProcessorFields):
     messages = fields.list_of(fields.nested(MessageSchema), 1, MAX_ITEMS, required=True)
     continue_final_message = fields.boolean(load_default=False)
     add_generation_prompt = fields.boolean(load_default=True)
@@ -102,7 +87,6 @@ class ChatRequest(CompletionFields, ToolFields):
     think = fields.boolean()
     reasoning_effort = fields.one_of(*EFFORTS, load_default="none")
     chat_template_kwargs = fields.nested(TemplateArguments, load_default=dict)
-    mm_processor_kwargs = fields.nested(ProcessorArguments, load_default=dict)
     tools = list_field(NestedTool)
     return_progress = fields.boolean(load_default=False)
     modalities = fields.list_of(fields.one_of("text"), 0, 1)

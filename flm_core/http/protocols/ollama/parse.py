@@ -29,6 +29,7 @@ from ..generation import (
     top_logprobs_field,
     top_logprobs_of,
 )
+from ..processor import ProcessorFields
 
 _NAMES = {
     "response_format": "format",
@@ -47,7 +48,7 @@ class OllamaOptions(SamplingFields):
     num_predict = fields.integer(-2)
 
 
-class OllamaFields(Named):
+class OllamaFields(Named, ProcessorFields):
     options = fields.nested(OllamaOptions, load_default=lambda: {"stop": []})
     format = fields.Either(fields.one_of("", "json"), fields.mapping(), load_default="")
     think = fields.Either(fields.one_of(*EFFORTS), fields.boolean(), load_default=False)
@@ -128,5 +129,6 @@ def _draft(body: Body, turns: list[Turn], **more: Any) -> Draft:
         request=request,
         stops=stops_of(options),
         request_id=body.get("request_id"),
+        mm_processor_kwargs=body["mm_processor_kwargs"],
         names=_NAMES,
     )

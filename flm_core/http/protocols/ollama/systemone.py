@@ -15,6 +15,7 @@ from .. import asking
 from ..content import as_text
 from ..draft import Body, Draft, Turn
 from ..generation import Named
+from ..processor import ProcessorFields
 from .parse import images_field, shown_and_said
 
 blueprint = Blueprint("systemone", __name__)
@@ -44,7 +45,7 @@ class SystemOneQuestion(Schema):
             raise ValidationError(_CRITERIA[kind], "criteria")
 
 
-class SystemOneRequest(Named):
+class SystemOneRequest(Named, ProcessorFields):
     state = fields.document(load_default="")
     images = images_field()
     questions = fields.object_of(fields.nested(SystemOneQuestion), 1, MAX_QUESTIONS, required=True)
@@ -63,7 +64,11 @@ def systemone() -> Response:
     questions = [(f"questions.{name[:100]}", question) for name, question in body["questions"].items()]
     state = Turn("state", "user", shown_and_said(body.pop("images"), "images", as_text(body["state"])))
     draft = Draft(
-        model=body.get("model"), turns=[state], request_id=body.get("request_id"), names={"messages": "state"}
+        model=body.get("model"),
+        turns=[state],
+        request_id=body.get("request_id"),
+        mm_processor_kwargs=body["mm_processor_kwargs"],
+        names={"messages": "state"},
     )
     decided = asking.decide(
         draft,

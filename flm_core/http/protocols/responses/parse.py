@@ -28,6 +28,7 @@ from ..generation import (
     top_logprobs_field,
 )
 from ..items import INPUT_JSON, input_field, turns_of
+from ..processor import ProcessorFields
 
 _NAMES = {
     "messages": "input",
@@ -58,7 +59,7 @@ class ReasoningOptions(Schema):
     effort = fields.one_of(*EFFORTS)
 
 
-class ResponseRequest(Named, SamplingFields, ToolFields):
+class ResponseRequest(Named, SamplingFields, ToolFields, ProcessorFields):
     input = input_field(1)
     instructions = fields.text()
     max_output_tokens = fields.integer(0)
@@ -106,6 +107,7 @@ def response_draft(body: Json) -> Draft:
         request=request,
         stops=stops_of(body),
         request_id=body.get("request_id"),
+        mm_processor_kwargs=body["mm_processor_kwargs"],
         names=_NAMES,
     )
 

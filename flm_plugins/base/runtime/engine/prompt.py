@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from flm_plugins.base import Message, Picture, Question, Request, RequestError
+from flm_plugins.base import DEFAULT_DOWNSAMPLE_MODE, Message, Picture, Question, Request, RequestError
 
 from ..architecture import Architecture, Layout, Markup, Positions, Vision, text_positions
 from ..checkpoint import Checkpoint
@@ -235,8 +235,9 @@ def _views(picture: Picture, layout: Layout, placeholder: int, offset: int) -> l
     is_view = np.equal(layout.ids, placeholder if layout.placeholder is None else layout.placeholder)
     edges = np.flatnonzero(np.diff(is_view, prepend=False, append=False))
     spans = (offset + edges.reshape(-1, 2)).tolist()
-    variant = picture.max_slices if len(spans) > 1 else 1, layout.variant
-    key = picture.key_frame
+    variant = picture.max_slices if len(spans) > 1 else 1, picture.downsample_mode, layout.variant
+    # Reuse is measured in the default mode alone.
+    key = picture.key_frame if picture.downsample_mode == DEFAULT_DOWNSAMPLE_MODE else None
     return [
         View(picture, index, variant, start, stop, View(key, index, variant, 0, 0) if key else None)
         for index, (start, stop) in enumerate(spans)
