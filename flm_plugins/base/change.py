@@ -29,6 +29,8 @@ _FLICKER = 0.025
 _DEVIATIONS = 6.0
 _MOST_NOISE = 16.0
 """The standard deviation of the difference of two sketches. Anything stronger is motion."""
+_LEAST_FAINT_CHANGE = 2.0
+"""The root mean square, of 255, by which a clean cell beside a changed one must differ."""
 
 _CELL = 14
 """About the side, in a sketch, of what a tower encodes or reuses as one."""
@@ -73,10 +75,19 @@ def changes(before: Sketch, after: Sketch) -> Mask:
 
 
 def changed_cells(before: Sketch, after: Sketch, side: int = _CELL) -> Mask:
-    """For each square of that side, whether anything in it has changed."""
-    mask = changes(before, after)
-    rows, columns = (np.arange(0, length, side) for length in mask.shape)
-    return np.logical_or.reduceat(np.logical_or.reduceat(mask, rows, axis=0), columns, axis=1)
+    """For each square of that side, whether anything in it has changed.
+
+    A thing's faint edges lie beside its clear parts. So, as in Canny's hysteresis, a cell beside a changed
+    one needs less evidence: it counts if it differs clearly more than the unchanged cells usually do.
+    """
+    changed = _cell_means(changes(before, after), side) > 0
+    if changed.all():
+        return changed
+    energy = _cell_means(np.square(np.subtract(after, before, dtype=np.float32)).sum(axis=0), side)
+    faint = energy > 2 * np.median(energy[~changed]) + _LEAST_FAINT_CHANGE**2
+    around = np.pad(changed, 1)
+    beside = around[:-2, 1:-1] | around[2:, 1:-1] | around[1:-1, :-2] | around[1:-1, 2:]
+    return np.asarray(changed | (faint & beside))
 
 
 def with_key_frames(frames: Iterable[Picture], key: Picture | None = None) -> Iterator[Picture]:
@@ -107,6 +118,13 @@ def with_key_frames(frames: Iterable[Picture], key: Picture | None = None) -> It
 _shares: LRUCache[object, float] = LRUCache(1 << 14)
 """Clients ask about the same frames again and again."""
 _shares_lock = threading.Lock()
+
+
+def _cell_means(plane: _Planes | Mask, side: int) -> _Planes:
+    """A cell that overhangs the plane's edge is filled up with zeros."""
+    rows, columns = (np.arange(0, length, side) for length in plane.shape)
+    sums = np.add.reduceat(np.add.reduceat(plane, rows, axis=0, dtype=np.float32), columns, axis=1)
+    return sums / np.float32(side**2)
 
 
 def _means_of_four(planes: _Planes, stride: int) -> _Planes:

@@ -47,6 +47,16 @@ def test_a_dim_figure_in_a_noisy_night_counts(pixels, top, left):
     assert found(shot(night, 8, 0), shot(planted(night, *box, contrast=12), 8, 1), *box) > 0.3
 
 
+def test_a_faint_texture_counts_beside_a_change_and_not_alone():
+    night = np.full((224, 224, 3), 30.0)
+    textured = night.copy()
+    textured[112:126, 98:112] += 7 * (-1) ** np.indices((14, 14, 1)).sum(axis=0)
+    before = sketch(shot(night, 4, 0))
+    assert not changed_cells(before, sketch(shot(textured, 4, 1))).any()
+    cells = changed_cells(before, sketch(shot(planted(textured, 115, 115, 8, 8), 4, 1)))
+    assert np.argwhere(cells).tolist() == [[8, 7], [8, 8]]
+
+
 def test_a_lamp_counts_and_so_does_its_light():
     night = scene() * 0.2
     assert found(shot(night, 5, 0), shot(planted(night, 50, 50, 3, 3, 200), 5, 1), 50, 50, 3, 3) == 1

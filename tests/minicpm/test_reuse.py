@@ -7,18 +7,24 @@ import numpy as np
 import pytest
 
 from flm_plugins.base import Picture, Progress, Video
-from flm_plugins.base.change import with_key_frames
+from flm_plugins.base.change import changed_cells, with_key_frames
 from flm_plugins.base.runtime.devices.sessions import blank, open_session
 from flm_plugins.base.runtime.engine.tower import Work
 from flm_plugins.base.runtime.graphs import Graph
 from flm_plugins.base.runtime.graphs.quantisation.quantised_tower import QuantisedTower
 from flm_plugins.base.runtime.graphs.quantisation.recipe import Recipe
+from flm_plugins.base.runtime.graphs.reuse import reuse_feeds
+from flm_plugins.base.runtime.storage.conversions import EXACT
+from flm_plugins.base.runtime.tuning.probes import Probes
+from flm_plugins.base.runtime.tuning.reuse_proof import encode_composites, prove_reuse
+from flm_plugins.base.runtime.tuning.scenes import video_requests
 from tests.cli.command import flm
 from tests.media.samples import video as video_file
 from tests.oracle.cases import ask, user
 from tests.oracle.compare import NO_CACHES, load_model, open_model, tokens_of
 from tests.support import TOY, Server, image_part, raw_part, text_part
 from tests.support.cameras import planted, scene, shot, walk
+from tools.layout import TOY as TOY_FOLDER
 
 FRAMES = walk(6)
 
@@ -129,9 +135,12 @@ def test_key_frames_stay_within_their_room(small, store):
     ("precision", "reuse", "why"),
     [("fp32", "on", "fp32 is exact"), ("int8", "off", "--reuse is off"), ("int8", "auto", "strays")],
 )
-def test_whole_frames_ignore_their_key_frames(small, store, precision, reuse, why):
-    """These random weights answer to the slightest noise, so they fail the proof."""
-    model, request = load_model(small, store, precision, reuse=reuse), clip(FRAMES[:3])
+def test_whole_frames_ignore_their_key_frames(small, tmp_path, monkeypatch, precision, reuse, why):
+    def misplaced(changed, cell_patches):
+        return reuse_feeds(np.roll(changed, 40), cell_patches)
+
+    monkeypatch.setattr("flm_plugins.base.runtime.engine.tower.reuse_feeds", misplaced)
+    model, request = load_model(small, tmp_path, precision, reuse=reuse), clip(FRAMES[:3])
     tokens, progress = run(model, request)
     assert progress.views_reused == 0 and why in model.status()["precision"]["video"]
     frames = tuple(replace(frame, key_frame=None) for frame in request.pictures)
@@ -139,12 +148,36 @@ def test_whole_frames_ignore_their_key_frames(small, store, precision, reuse, wh
     assert run(model, clip(FRAMES[1:4]))[1].views_encoded == 1
 
 
-def test_the_check_fails_if_reuse_is_forced_and_strays(small, tmp_path):
-    automatic, forced = (
-        open_model(small, tmp_path, "auto", reuse=reuse).check(lambda *_: None) for reuse in ("auto", "on")
-    )
+def test_the_check_fails_if_reuse_is_forced_and_leaves_one_changed_cell_stale(tmp_path, monkeypatch):
+    def check(reuse):
+        return open_model(TOY_FOLDER, tmp_path, "auto", reuse=reuse).check(lambda *_: None)
+
+    def all_but_the_middle_one(*given):
+        cells = changed_cells(*given)
+        cells.flat[np.flatnonzero(cells)[cells.sum() // 2]] = False
+        return cells
+
+    assert check("auto").facts["video"] == "only what changed is encoded"
+    monkeypatch.setattr("flm_plugins.base.runtime.engine.tower.changed_cells", all_but_the_middle_one)
+    automatic, forced = check("auto"), check("on")
     assert automatic.passed and not forced.passed
-    assert "strays" in automatic.facts["video"] and float(automatic.facts["video_mean_kl"]) > 0.01
+    assert "stale" in automatic.facts["video"] and int(automatic.facts["video_stale_cells"]) > 0
+
+
+def test_a_decoder_that_answers_to_noise_is_not_held_against_reuse(small, tmp_path):
+    instance = open_model(small, tmp_path).instance()
+    conversions = instance.conversions(lambda *_: None)
+    assert (
+        prove_reuse(conversions, instance.planner, dict.fromkeys(conversions.names, EXACT)).objection is None
+    )
+
+    probes, model = (
+        Probes(instance.planner, video_requests()),
+        (conversions.decoder(EXACT), conversions.head(EXACT)),
+    )
+    probes.record(probes.encode(conversions.tower(EXACT)), *model, lambda *_: None)
+    composites = encode_composites(conversions.tower(EXACT), probes.views)
+    assert probes.compare(composites, *model, lambda *_: None).mean_kl > 0.01
 
 
 def said(server, part):

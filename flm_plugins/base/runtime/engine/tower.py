@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flm_plugins.base.change import Sketch, changed_cells, sketch
+from flm_plugins.base.change import Mask, Sketch, changed_cells, sketch
 
 from ..architecture import Pixels, Vision
 from ..checkpoint import Floats
@@ -55,6 +55,16 @@ class Encoded:
     kept: KeyView | None = None
 
 
+def sketch_view(vision: Vision, pixels: Pixels) -> Sketch:
+    height, width = (side // vision.tower.patch * _SKETCH_PATCH for side in pixels.shape[:2])
+    return sketch(pixels, (height, width))
+
+
+def cells_to_encode(vision: Vision, key: Sketch, pixels: Pixels) -> Mask:
+    """For each of a view's cells, whether it differs from the key frame's by more than noise."""
+    return changed_cells(key, sketch_view(vision, pixels), vision.reuse_cell * _SKETCH_PATCH)
+
+
 class Tower:
     """A view to each core is faster than all cores on one view, which wait for each other at every node.
 
@@ -95,7 +105,7 @@ class Tower:
         if work.base is None:
             whole = whole_feeds(feeds["positions"].size // cell**2) if self._no_key else {}
             return feeds | whole | self._no_key, 0.0
-        changed = changed_cells(work.base.sketch, self._sketch(work.pixels), cell * _SKETCH_PATCH)
+        changed = cells_to_encode(vision, work.base.sketch, work.pixels)
         patches = changed.repeat(cell, axis=0).repeat(cell, axis=1)
         wanted = patches.ravel()[patch_order(len(patches), patches.shape[1], vision.merges)]
         feeds = {name: rows[:, wanted] for name, rows in feeds.items()}
@@ -109,11 +119,7 @@ class Tower:
         if not work.keep:
             return Encoded(embeddings, reused)
         named = dict(zip(self._no_key, state, strict=True))
-        return Encoded(embeddings, kept=KeyView(self._sketch(work.pixels), embeddings, named))
-
-    def _sketch(self, pixels: Pixels) -> Sketch:
-        height, width = (side // self.vision.tower.patch * _SKETCH_PATCH for side in pixels.shape[:2])
-        return sketch(pixels, (height, width))
+        return Encoded(embeddings, kept=KeyView(sketch_view(self.vision, work.pixels), embeddings, named))
 
     def _side_by_side(self, runs: Sequence[tuple[list[str], Arrays]]) -> list[list[NDArray[Any]]]:
         """Each run's outputs, copied so that they do not hold the session's memory."""

@@ -28,7 +28,7 @@ from ..graphs.quantisation.rounding import saturates
 from ..graphs.static import OPSETS, Static
 from .folders import adopt, building, damaged, delete, delete_unless_locked, locked
 
-FORMAT = 11
+FORMAT = 12
 """Raise it when the graphs or the way to choose them change: what was converted before is then rebuilt."""
 
 EXACT = Recipe("fp32")

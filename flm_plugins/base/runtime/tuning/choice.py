@@ -14,13 +14,34 @@ Recipes = dict[str, Recipe]
 
 
 @dataclass(frozen=True)
+class ReuseProof:
+    """What was measured of the two claims that the reuse of key frames makes."""
+
+    stale_cells: int
+    """How many cells were called unchanged although they held more than noise."""
+    agreement: Agreement
+    """With fp32 on frames that are put together from the changed cells and the key frame's."""
+
+    @property
+    def objection(self) -> str | None:
+        """Why `auto` must encode whole frames."""
+        if self.stale_cells:
+            return "reusing key frames leaves changed cells stale"
+        return "reusing key frames strays beyond the bound" if self.agreement.mean_kl > BOUND else None
+
+    def facts(self) -> dict[str, object]:
+        mean_kl = abs(round(self.agreement.mean_kl, 5))
+        return {"video_stale_cells": self.stale_cells, "video_mean_kl": mean_kl, "bound": BOUND}
+
+
+@dataclass(frozen=True)
 class Choice:
     recipes: Recipes
     agreement: Agreement | None = None
     """None if the scheme was named, and not measured."""
     rejected: tuple[str, ...] = ()
-    video: Agreement | None = None
-    """On videos, with key frames reused. None if they cannot be."""
+    video: ReuseProof | None = None
+    """None if key frames cannot be reused."""
 
     @property
     def within_bound(self) -> bool:

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 
-import numpy as np
-
 from flm_plugins.base import ModelError, Precision
 
 from ..architecture import text_positions
@@ -20,8 +18,9 @@ from ..graphs.quantisation.calibration import TALLY, summarise
 from ..graphs.quantisation.recipe import KEYS, Recipe
 from ..storage.conversions import AUDIT, EXACT, OBSERVED, Conversions
 from .choice import BOUND, Choice, Recipes
-from .probes import Agreement, Probes
-from .scenes import built_in_requests, stills, video_requests
+from .probes import Agreement, Probes, finite_kl
+from .reuse_proof import prove_reuse
+from .scenes import built_in_requests, stills
 from .step_down import layer_sites, mend_broken, step_down, whole_site
 
 _AIMS = (0.75, 0.5, 0.2)
@@ -30,8 +29,6 @@ _HARMLESS = BOUND / 10
 """A part that adds less is left as it is."""
 _NOISE = 0.2
 """Of a mean KL: how much it varies with changes that do not matter."""
-_HOPELESS = 100.0
-"""The mean KL that stands for results that are not finite."""
 
 
 def choose(
@@ -51,19 +48,9 @@ def choose(
             if wanted != "fp32" and not conversions.calibrated:
                 record_reference(conversions, _probes(conversions, planner()))
         if wanted != "fp32" and vision and vision.reuse_cell:
-            choice = replace(choice, video=_video_agreement(conversions, planner(), choice.recipes))
+            choice = replace(choice, video=prove_reuse(conversions, planner(), choice.recipes))
         kept.append(choice.recipes)
     return choice
-
-
-def _video_agreement(conversions: Conversions, planner: Planner, recipes: Recipes) -> Agreement:
-    """Against fp32 on whole frames, so the bound covers rounding and reuse together."""
-    probes = Probes(planner, video_requests())
-    record_reference(conversions, probes)
-    views = probes.encode(conversions.tower(recipes["tower"], reuses=True))
-    model = views, conversions.decoder(recipes["decoder"]), conversions.head(recipes["head"])
-    found = probes.compare(*model, partial(conversions.report, "Measuring the reuse of key frames"))
-    return replace(found, mean_kl=_finite(found.mean_kl))
 
 
 def calibrate(conversions: Conversions, planner: Callable[[], Planner]) -> None:
@@ -156,7 +143,7 @@ class Search:
 
     def _blames(self, recipes: Recipes) -> dict[str, float]:
         """Shares of the mean KL. Small errors add up, so what the head and keys leave is the others'."""
-        head = _finite(self._probes.compare_head(self._conversions.head(recipes["head"])).mean_kl)
+        head = finite_kl(self._probes.compare_head(self._conversions.head(recipes["head"])).mean_kl)
         after_tower = self._mean_kl(recipes | {"tower": EXACT})
         suspect_keys = recipes["decoder"][KEYS] == "int8" and _beyond(after_tower, head) > _HARMLESS
         keys = self._decoder_audit[0] if suspect_keys else 0.0
@@ -181,10 +168,10 @@ class Search:
         )
         model = self._views[EXACT.name], conversions.decoder(AUDIT), conversions.head(EXACT)
         keys, states = self._probes.compare_longer(BLOCK, *model, tick)
-        return _finite(keys), findings(states)
+        return finite_kl(keys), findings(states)
 
     def _mean_kl(self, recipes: Recipes) -> float:
-        return _finite(self._agreement(recipes).mean_kl)
+        return finite_kl(self._agreement(recipes).mean_kl)
 
     def _agreement(self, recipes: Recipes) -> Agreement:
         conversions, tower = self._conversions, recipes.get("tower", EXACT)
@@ -210,7 +197,3 @@ def _beyond(whole: float, known: float) -> float:
     """What a mean KL has that is not `known`. A small difference between large ones is only noise."""
     rest = max(0, whole - known)
     return rest if rest > _NOISE * whole else min(rest, _HARMLESS)
-
-
-def _finite(mean_kl: float) -> float:
-    return float(np.fmin(mean_kl, _HOPELESS))

@@ -12,7 +12,7 @@ from flm_plugins.base import Event, Message, Request
 from ..checkpoint import Floats
 from ..engine.caches import PrefixCache, ViewCache
 from ..engine.decoder import Decoder, Head
-from ..engine.prompt import Planner, Prompt
+from ..engine.prompt import Planner, Prompt, View
 from ..engine.sequence import Sequence as EngineSequence
 from ..engine.snapshot import Arrays
 from ..engine.state import DecoderState
@@ -25,6 +25,7 @@ from ..text.sampling import log_total
 Tick = Callable[[int, int], None]
 """Told how many probes are done, of how many."""
 
+_NAN_KL = 100.0
 _SNAPSHOT_BYTES = 256 << 20
 """Enough for the questions about one scene to share its pictures."""
 
@@ -85,9 +86,13 @@ class Probes:
         spellings = {word: chat.markup(word) for word in ("yes", "Yes", " yes", " Yes")}
         self._yes_ids = list({ids[0] for ids in spellings.values() if len(ids) == 1} or spellings["Yes"][:1])
 
+    @property
+    def views(self) -> list[View]:
+        return [view for probe in self._probes for view in probe.prompt.views]
+
     def encode(self, tower: Tower | None) -> ViewCache:
         """Every prompt's views, so that the tower need not stay in memory beside the decoder."""
-        cache, views = ViewCache(sys.maxsize), [view for probe in self._probes for view in probe.prompt.views]
+        cache, views = ViewCache(sys.maxsize), self.views
         supply = ViewSupply(views, tower, cache)
         while supply.encode_towards(views):
             pass
@@ -166,6 +171,11 @@ class Probes:
         tokens = Counter(other.yes_or_no for other in self._probes for _ in other.logprobs)
         total = sum(np.sum(np.exp(p) * (p - q)) for p, q in zip(probe.logprobs, found, strict=True))
         return float(total) / tokens[probe.yes_or_no] / len(tokens)
+
+
+def finite_kl(mean_kl: float) -> float:
+    """Results that are not finite count as a huge divergence, which can be compared and stored."""
+    return float(np.fmin(mean_kl, _NAN_KL))
 
 
 def _tallies(state: DecoderState) -> Arrays:

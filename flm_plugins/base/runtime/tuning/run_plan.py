@@ -70,13 +70,7 @@ class PreparedModel:
                 if self.plan.choice.recipes.get("tower") == EXACT
                 else "the model has no other way"
             )
-        if self._reuse == "auto" and self._video_strays:
-            return "reusing key frames strays beyond the bound"
-        return None
-
-    @property
-    def _video_strays(self) -> bool:
-        return self.plan.choice.video is not None and self.plan.choice.video.mean_kl > BOUND
+        return self.plan.choice.video.objection if self._reuse == "auto" else None
 
     def open_device(self) -> None:
         """Drivers change, so this raises unless the device still computes what it did in its trial."""
@@ -102,7 +96,7 @@ class PreparedModel:
             why = self._why_whole()
             facts["video"] = f"whole frames are encoded: {why}" if why else "only what changed is encoded"
         if choice.video and "tower" not in self._moved:
-            facts |= {"video_mean_kl": abs(round(choice.video.mean_kl, 5)), "bound": BOUND}
+            facts |= choice.video.facts()
         return facts
 
     def device(self) -> dict[str, object]:
@@ -125,7 +119,7 @@ class PreparedModel:
         for part, where in self.accelerator.placement.items() if self.accelerator else ():
             facts[f"{part}_placement"] = ", ".join(f"{key} {value}" for key, value in where.items())
         passed = self.accelerator is not None or self.plan.choice.within_bound
-        passed &= not (self.reuses and self._video_strays)
+        passed &= not (self.reuses and self.plan.choice.video and self.plan.choice.video.objection)
         return Check(passed, {key: str(value) for key, value in facts.items()})
 
 

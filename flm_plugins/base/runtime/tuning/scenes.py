@@ -2,11 +2,12 @@
 
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from flm_plugins.base import Message, Picture, Request, Video
@@ -24,6 +25,17 @@ class Scene:
     long_question: str
     short_questions: tuple[str, ...]
     """Only the pictures tell whether the answer is yes or no."""
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A fixed camera's frames. The first is the key frame of the others."""
+
+    frames: tuple[Picture, ...]
+    clean: tuple[Picture, ...]
+    """The same without sensor noise and compression."""
+    noise: float
+    """The sensor's standard deviation, of 255."""
 
 
 _STILLS = {
@@ -88,14 +100,27 @@ def built_in_requests(*, pictures: bool) -> list[Request]:
 
 
 def video_requests() -> list[Request]:
-    """Fixed cameras under steady light, whose frames have most of their first one in common."""
-    requests = []
-    for name, size, light in (("rocket.jpg", (66, 90), 1.4), ("coffee.jpg", (44, 60), 1.0)):
+    """Questions about the recordings that were made by day."""
+    videos = (Video(tuple(with_key_frames(day.frames)), len(day.frames)) for day in recordings()[:2])
+    return [request for video in videos for request in _requests([video], _VISIT)]
+
+
+@cache
+def recordings() -> tuple[Recording, ...]:
+    """A man crosses a fixed camera's view under steady light: twice by day, and then at night."""
+    settings = (
+        ("rocket.jpg", (66, 90), 1.4, 2),
+        ("coffee.jpg", (44, 60), 1.0, 2),
+        ("coffee.jpg", (44, 60), 0.3, 6),
+    )
+    found = []
+    for background, size, light, noise in settings:
         random, places = np.random.default_rng(0), range(-size[0], _FRAME[0] - size[0], 120)
-        frames = [_shot(name, size, left, light, 2, random) for left in places]
-        timed = (replace(frame, time=float(second)) for second, frame in enumerate(frames))
-        requests += _requests([Video(tuple(with_key_frames(timed)), len(frames))], _VISIT)
-    return requests
+        scenes = [_staged(background, size, left, light) for left in places]
+        frames = [_shot(scene, noise, random) for scene in scenes]
+        clean = [scene.clip(0, 255).astype(np.uint8) for scene in scenes]
+        found.append(Recording(_timed(frames), _timed(clean), noise))
+    return tuple(found)
 
 
 def stills() -> list[Picture]:
@@ -112,23 +137,28 @@ def _requests(shown: Sequence[str | Picture | Video], scene: Scene) -> list[Requ
 def _nightfall() -> tuple[Picture, ...]:
     """A man crosses a fixed camera's view as it gets dark."""
     random = np.random.default_rng(0)
-    return tuple(
-        _shot("rocket.jpg", (110, 150), 70 * index - 110, 1.8 - 0.25 * index, 2 + index, random)
-        for index in range(6)
-    )
+    scenes = [_staged("rocket.jpg", (110, 150), 70 * index - 110, 1.8 - 0.25 * index) for index in range(6)]
+    return tuple(Picture(_shot(scene, 2 + index, random)) for index, scene in enumerate(scenes))
 
 
-def _shot(
-    background: str, size: tuple[int, int], left: int, light: float, noise: float, random: np.random.Generator
-) -> Picture:
-    """A camera's frame with a man of that size in it, under sensor noise and compression."""
+def _timed(frames: Sequence[NDArray[np.uint8]]) -> tuple[Picture, ...]:
+    return tuple(Picture(frame, time=float(second)) for second, frame in enumerate(frames))
+
+
+def _staged(background: str, size: tuple[int, int], left: int, light: float) -> NDArray[np.float64]:
+    """The light that reaches a camera from a scene with a man of that size in it."""
     frame, man = _open(background).resize(_FRAME), _open("camera.jpg").crop((0, 60, 330, 512)).resize(size)
     dark_coat = man.convert("L").point(lambda level: 255 * (level < 130))
     frame.paste(man, (left, _FRAME[1] - size[1]), dark_coat)
-    pixels = np.asarray(frame) * light + random.normal(0, noise, (*_FRAME[::-1], 3))
+    return np.asarray(frame) * np.float64(light)
+
+
+def _shot(scene: NDArray[np.float64], noise: float, random: np.random.Generator) -> NDArray[np.uint8]:
+    """The scene under sensor noise and compression."""
+    pixels = scene + random.normal(0, noise, scene.shape)
     file = io.BytesIO()
     Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(file, "JPEG", quality=60)
-    return Picture(np.asarray(Image.open(file)))
+    return np.asarray(Image.open(file))
 
 
 def _open(name: str) -> Image.Image:
