@@ -130,6 +130,7 @@ class Generation(Task):
     def __init__(self, job: Job, index: int, plan: Plan, max_tokens: int, stops: Sequence[str]) -> None:
         unread = plan.prompt_tokens - plan.cached_tokens
         super().__init__(model=job.model, request=job, state_bytes=plan.state_bytes, unread=unread)
+        self.batches_prompts = isinstance(plan.steps, Batchable) and plan.steps.batches_prompts
         self.job, self.index, self.plan = job, index, plan
         self.finish_reason: str | None = None
         self._begun = self._called = self._closed = False

@@ -35,6 +35,7 @@ class Task:
     prepared: bool = True
     reading: bool = True
     can_batch: bool = False
+    batches_prompts: bool = False
 
 
 T = TypeVar("T", bound=Task)
@@ -93,7 +94,7 @@ class Policy(Generic[T]):
                 self._long = task
 
     def next_step(self) -> list[T]:
-        """The tasks to step together: one that is reading, or some that are answering. Then `charge`."""
+        """The tasks to step together: some that are reading, or some that are answering. Then `charge`."""
         reading = [task for task in self.running if task.reading]
         lanes = {
             Lane.SHORTEST_PROMPT: [task for task in reading if task is not self._long],
@@ -107,7 +108,9 @@ class Policy(Generic[T]):
         if self._lane is Lane.OLDEST_PROMPT:
             return tasks[:1]
         if self._lane is Lane.SHORTEST_PROMPT:
-            return [min(tasks, key=lambda task: task.unread)]
+            first, *others = sorted(tasks, key=lambda task: task.unread)
+            joining = [task for task in others if task.batches_prompts and task.model == first.model]
+            return [first, *joining] if first.batches_prompts else [first]
         first = min(tasks, key=lambda task: self._last_steps.get(task, 0))
         batchable = [task for task in tasks if task.can_batch and task.model == first.model]
         batch = batchable if first.can_batch else [first]

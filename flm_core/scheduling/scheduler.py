@@ -137,7 +137,8 @@ class Scheduler:
                 job.cancelled = job.cancelled or job.caller.hung_up()
             cancelled = [choice for choice in running if choice.job.cancelled]
             batch = cancelled or self._policy.next_step()
-        began, before = time.perf_counter(), (batch[0].reading, batch[0].model in self._pool.loaded)
+        began, loaded = time.perf_counter(), batch[0].model in self._pool.loaded
+        readers = [choice for choice in batch if choice.reading]
         if not cancelled:
             self._step(batch, busy={choice.model for choice in running})
         seconds = time.perf_counter() - began
@@ -145,7 +146,8 @@ class Scheduler:
         for choice in running:
             if choice.finish_reason or choice.job in ended:
                 choice.close()
-        if ended or batch[0].finish_reason or before != (batch[0].reading, True):
+        finished = ended or any(choice.finish_reason for choice in batch)
+        if finished or not loaded or not all(choice.reading for choice in readers):
             # A prompt that has just been read may be most of another that waits.
             for choice in (*running, *self._policy.waiting):
                 choice.estimate()

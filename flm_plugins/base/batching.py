@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Iterator
-from typing import Self, cast
+from typing import ClassVar, Self, cast
 
 from .events import Event
 
@@ -11,8 +11,11 @@ from .events import Event
 class Batchable(Iterator[Event]):
     """Give one as a plan's `steps`, and the server will `step` it with the model's other running answers.
 
-    Prompts are still read one to a step. Iterating over it steps it alone.
+    Iterating over it steps it alone.
     """
+
+    batches_prompts: ClassVar[bool] = False
+    """Whether short prompts come to `step` together too. It must advance one, and may leave the rest."""
 
     def __init__(self, events: deque[Event | Exception] | None = None) -> None:
         self.events = deque() if events is None else events

@@ -124,7 +124,7 @@ def _cell_means(plane: _Planes | Mask, side: int) -> _Planes:
     """A cell that overhangs the plane's edge is filled up with zeros."""
     rows, columns = (np.arange(0, length, side) for length in plane.shape)
     sums = np.add.reduceat(np.add.reduceat(plane, rows, axis=0, dtype=np.float32), columns, axis=1)
-    return sums / np.float32(side**2)
+    return np.asarray(sums / side**2, np.float32)
 
 
 def _means_of_four(planes: _Planes, stride: int) -> _Planes:

@@ -60,6 +60,17 @@ def test_the_shortest_prompt_overtakes_and_equals_keep_their_order(policy):
         end(policy, expected)
 
 
+def test_short_prompts_of_one_model_go_together_if_they_ask_to_and_the_shortest_leads():
+    policy = Policy(memory=1000, models=2)
+    (
+        add(policy, CLIP, batches_prompts=True),
+        add(policy, 30),
+        add(policy, 30, batches_prompts=True, model="other"),
+    )
+    frame, question = add(policy, 90, batches_prompts=True), add(policy, 10, batches_prompts=True)
+    assert step(policy) == [question, frame]
+
+
 def test_no_kind_of_work_starves_another(policy):
     clip, frames, question = add(policy, CLIP), add(policy, 400), add(policy, 10)
     answer = answering(policy)

@@ -15,13 +15,15 @@ from hypothesis import strategies as st
 from flm_core.scheduling.job import Call, Caller, Job
 from flm_core.scheduling.pool import Pool
 from flm_core.scheduling.scheduler import Scheduler
-from flm_core.scheduling.stream import Delta
-from flm_plugins.base import Message, Request, RequestError, Sampling
+from flm_core.scheduling.stream import Delta, Scored
+from flm_plugins.base import Message, Progress, Question, Request, RequestError, Sampling, Scores
 from flm_plugins.base.runtime import instance
 from flm_plugins.base.runtime.engine import batch, step
 from flm_plugins.base.runtime.engine.decoder import Decoder, Head
 from flm_plugins.base.runtime.engine.drafter import Drafter
+from flm_plugins.base.runtime.engine.tower import Tower
 from flm_plugins.base.runtime.text import Answer
+from flm_plugins.minicpm_v47.vision import MiniCpmVision
 from tests.oracle.cases import picture, user
 from tests.oracle.compare import NO_CACHES, load_model, tokens_of
 from tests.text.schemas import REVIEW
@@ -85,6 +87,56 @@ def test_a_batch_shares_its_passes_and_changes_no_bit(load, alone, threads):
     model = load(threads=threads)
     assert [tokens_of(steps) for steps in together(model, REQUESTS)] == list(map(alone, range(len(REQUESTS))))
     assert counts(model)["passes"] < counts(model)["tokens"] / 3
+
+
+def passes_of(monkeypatch, kind, method):
+    """The arguments of each call."""
+    calls, real = [], getattr(kind, method)
+    monkeypatch.setattr(kind, method, lambda *given: calls.append(given[1:]) or real(*given))
+    return calls
+
+
+def test_cameras_share_the_tower_and_the_decoder_and_no_bit_changes(load, monkeypatch):
+    requests = [Request((user(picture(n), "Who?"),), 1, GREEDY, 2) for n in range(8)]
+    model = load(threads=2, **NO_CACHES)
+    expected = [tokens_of(model.generate(request)) for request in requests]
+    towers, passes = passes_of(monkeypatch, Tower, "run"), passes_of(monkeypatch, Decoder, "run")
+    assert list(map(tokens_of, together(model, requests))) == expected
+    assert [len(group) for (group,) in towers] == [2] * 4
+    assert {len(packing.counts) for _, packing, *_ in passes} == {2}
+
+
+def test_the_scheduler_gives_the_questions_of_several_decisions_one_pass(load, monkeypatch):
+    model, scheduler = load(), Scheduler(Pool(1), 10, 1 << 30)
+    asked = [([user(A)], [Question(f"Is it {n}?", ("red", "blue"))]) for n in range(4)]
+    expected = [[event for event in model.score(*each).steps if isinstance(event, Scores)] for each in asked]
+    passes = passes_of(monkeypatch, Decoder, "run")
+    scheduler.submit(job := Job(model, [model.score(*each) for each in asked], Caller(""), one_prompt=False))
+    found = {event.choice: [event.scores] for event in job.events(live=False) if isinstance(event, Scored)}
+    assert found == dict(enumerate(expected)) and scheduler.close(timeout=10)
+    assert [len(packing.counts) for _, packing, *_ in passes[:2]] == [1, 4], (
+        "the frame once, then the questions"
+    )
+
+
+def test_prompts_that_arrive_together_read_what_they_share_once(load):
+    model = load(threads=2)
+    answers = together(model, [replace(REQUESTS[index], max_tokens=1) for index in (1, 2, 1)])
+    first, *later = ([e for e in steps if isinstance(e, Progress)][-1] for steps in answers)
+    assert first.views_encoded == 2 and first.cached == 0
+    assert all(each.views_encoded == 0 and each.cached > 0.8 * each.total for each in later)
+
+
+def test_a_picture_that_cannot_be_cut_fails_its_own_prompt_alone(load, monkeypatch):
+    model, requests = load(threads=2, **NO_CACHES), [Request((user(p, "Who?"),), 2, GREEDY) for p in (A, B)]
+    expected, cut = tokens_of(model.generate(requests[0])), MiniCpmVision.cut
+    monkeypatch.setattr(
+        MiniCpmVision, "cut", lambda vision, shown: cut(vision, shown) if shown is A else 1 / 0
+    )
+    sound, broken = together(model, requests)
+    assert tokens_of(sound) == expected
+    with pytest.raises(ZeroDivisionError):
+        list(broken)
 
 
 @pytest.mark.parametrize("accuracy", [0, 0.7, 1])

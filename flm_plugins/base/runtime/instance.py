@@ -25,7 +25,7 @@ from .architecture import Architecture
 from .checkpoint import Checkpoint
 from .engine.caches import PrefixCache, ViewCache
 from .engine.prompt import Planner, Prompt
-from .engine.scoring import states_at_once
+from .engine.scoring import Questions
 from .engine.sequence import Sequence
 from .engine.step import Engine
 from .storage.conversions import Conversions
@@ -96,25 +96,15 @@ class Instance:
         prompt = self.planner.prompt(request, reuse=self._reuses)
         most = min(request.max_tokens, self.context - len(prompt.ids))
         answer = self.planner.chat.answer(request, prompt.ids, most) if most else None
-        steps = _Steps(Sequence(prompt, answer, most), engine)
-        assert prompt.keys  # Hashing the pixels is work for this thread, not for the model's.
-        cached, size = steps.estimate() or (0, Plan.state_bytes)
-        return Plan(steps, len(prompt.ids), cached, size, prepare=self._preparation(prompt))
+        return self._sized(_Steps(Sequence(prompt, answer, most), engine), prompt, len(prompt.ids))
 
     def score(
         self, messages: tuple[Message, ...], questions: list[Question], engine: Callable[[], Engine | None]
     ) -> Plan:
         prompt, branches = self.planner.branching(messages, questions, reuse=self._reuses)
-        sequence = Sequence(prompt, None, max(branch.depth for branch in branches))
-        assert prompt.keys
-        cached, size = loaded.estimate(sequence) if (loaded := engine()) else (0, Plan.state_bytes)
-
-        def steps() -> Iterator[Event]:
-            yield from _loaded(engine).score(sequence, branches)
-
-        tokens = len(prompt.ids) + sum(branch.size for branch in branches)
-        size *= 1 + states_at_once(branches, size)
-        return Plan(steps(), tokens, cached, size, prepare=self._preparation(prompt))
+        asked = Questions(branches)
+        steps = _Steps(Sequence(prompt, None, max(branch.depth for branch in branches), asked), engine)
+        return self._sized(steps, prompt, len(prompt.ids) + asked.size)
 
     def warm(self, pictures: list[Picture], engine: Callable[[], Engine | None]) -> Plan:
         prompt = self.planner.assemble(pictures)
@@ -142,6 +132,11 @@ class Instance:
         prepared = self.prepared
         return prepared is None or prepared.reuses
 
+    def _sized(self, steps: "_Steps", prompt: Prompt, tokens: int) -> Plan:
+        assert prompt.keys  # Hashing the pixels is work for this thread, not for the model's.
+        cached, size = steps.estimate() or (0, Plan.state_bytes)
+        return Plan(steps, tokens, cached, size, prepare=self._preparation(prompt))
+
     def _preparation(self, prompt: Prompt) -> Callable[[], None] | None:
         """What a prompt needs first, if anything: the model prepared, or a larger bucket compiled."""
         vision, prepared = self._architecture.vision, self.prepared
@@ -162,6 +157,8 @@ class Instance:
 
 class _Steps(Batchable):
     """A sequence, as the server sees it."""
+
+    batches_prompts = True
 
     def __init__(self, sequence: Sequence, engine: Callable[[], Engine | None]) -> None:
         super().__init__(sequence.events)

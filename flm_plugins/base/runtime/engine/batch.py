@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import onnxruntime as ort
@@ -18,6 +19,7 @@ from ..graphs.layers.packing import Packing
 from ..graphs.quantisation.attention import BLOCK, WINDOW_STEP, attention_feeds, key_rotation, quantise_block
 from ..graphs.quantisation.rounding import rotate
 from .decoder import Decoder
+from .prompt import LONGEST_CHUNK
 from .snapshot import Arrays, Segment, Snapshot
 from .state import DecoderState, PlainState
 
@@ -246,6 +248,21 @@ class _Table:
 
 def _window(tokens: int) -> int:
     return tokens + -tokens % WINDOW_STEP
+
+
+def feed_together(
+    states: Sequence[DecoderState], counts: Sequence[int], embeddings: Floats, positions: Positions
+) -> list[Floats]:
+    """Run one pass, and return each state's outputs. Several states must belong to one `Batch`."""
+    if len(states) == 1:
+        return [states[0].feed(embeddings, positions)]
+    members = cast(Sequence[QuantisedState], states)
+    return np.split(members[0].batch.feed(members, counts, embeddings, positions), np.cumsum(counts)[:-1])
+
+
+def fit_one_pass(counts: Sequence[int]) -> bool:
+    """Whether chunks of these lengths, padded to the longest, are no more work than one full chunk."""
+    return len(counts) * max(counts) <= LONGEST_CHUNK
 
 
 def open_state(

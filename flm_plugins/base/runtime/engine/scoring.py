@@ -1,13 +1,13 @@
 """Scoring given answers to many questions about one prompt.
 
 It is a tree: the prompt, then each question, then the tokens of its answers. Recurrent layers cannot rewind,
-so each limb is a sequence of its own that starts from a snapshot, and several limbs share a pass.
+so each limb is a sequence of its own that starts from a snapshot. Several limbs share a pass, even those of
+different requests.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import cast
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from flm_plugins.base import Scores
 from ..architecture import Positions, text_positions
 from ..checkpoint import Floats
 from ..text.sampling import log_total
-from .batch import Batch, QuantisedState, open_state
+from .batch import Batch, feed_together, fit_one_pass, open_state
 from .decoder import Decoder, Head
 from .prompt import LONGEST_CHUNK, Branch
 from .snapshot import Snapshot
@@ -73,7 +73,7 @@ class _Tally:
         return Scores(self.index, tuple(whole[each] + math.log(max(kept[each], 1e-9)) for each in answers))
 
 
-@dataclass
+@dataclass(eq=False)
 class _Limb:
     tally: _Tally
     start: Snapshot
@@ -87,52 +87,71 @@ class _Limb:
     def count(self) -> int:
         return min(len(self.ids), LONGEST_CHUNK)
 
+    @property
+    def grows(self) -> bool:
+        """Whether other limbs start where this pass leaves it."""
+        return len(self.ids) > self.count or (self.said is None and bool(self.tally.branch.paths))
+
+
+class Questions:
+    """One request's questions, and what is left to feed of them."""
+
+    def __init__(self, branches: Sequence[Branch]) -> None:
+        self.branches = branches
+        self.size = sum(branch.size for branch in branches)
+        self.fed = 0
+        self.limbs: list[_Limb] = []
+        """The last goes first, so that the walk is depth first and few snapshots are held."""
+        self.width = 1
+        """The most of its limbs that may be in one pass."""
+
+    def start(self, trunk: Snapshot, state_bytes: int) -> None:
+        """`trunk` is the state after the prompt. Limbs go by length, so that little of a pass is padding."""
+        self.width = states_at_once(self.branches, state_bytes)
+        limbs = (
+            _Limb(_Tally(i, each), trunk, each.ids, each.positions) for i, each in enumerate(self.branches)
+        )
+        self.limbs = sorted(limbs, key=lambda limb: -len(limb.ids))
+
 
 class Scorer:
-    def __init__(self, decoder: Decoder, head: Head, batch: Batch | None, width: int) -> None:
+    def __init__(self, decoder: Decoder, head: Head, batch: Batch | None) -> None:
         """Without a `batch`, a row depends on what shares its pass, so nothing does."""
         self._decoder, self._head, self._batch = decoder, head, batch
-        self._width, self._head_rows = (width, _HEAD_ROWS) if batch else (1, 1)
+        self._head_rows = _HEAD_ROWS if batch else 1
 
-    def run(self, trunk: Snapshot, branches: Sequence[Branch]) -> Iterator[tuple[int, list[Scores]]]:
-        """After each pass: how many tokens it fed, and the questions that it finished."""
-        # Depth first, so that few snapshots are held; and by length, so that little is padding.
-        limbs = [
-            _Limb(_Tally(i, branch), trunk, branch.ids, branch.positions) for i, branch in enumerate(branches)
-        ]
-        limbs.sort(key=lambda limb: -len(limb.ids))
-        while limbs:
-            group = [limbs.pop()]
-            while limbs and len(group) < self._width and self._fits([*group, limbs[-1]]):
-                group.append(limbs.pop())
-            limbs += self._feed(group)
-            finished = {limb.tally for limb in group if not limb.tally.limbs_left}
-            yield sum(limb.count for limb in group), [tally.scores() for tally in finished]
+    def step(self, requests: Sequence[Questions]) -> dict[Questions, list[Scores]]:
+        """Run one pass, for the first request and any others that fit. Return what each of those finished."""
+        owners: dict[_Limb, Questions] = {}
+        for request in requests:
+            for limb in request.limbs[: -request.width - 1 : -1]:
+                if owners and not (self._batch and fit_one_pass([each.count for each in (*owners, limb)])):
+                    break
+                owners[request.limbs.pop()] = request
+        finished: dict[Questions, set[_Tally]] = {request: set() for request in owners.values()}
+        for (limb, request), grown in zip(owners.items(), self._feed(list(owners)), strict=True):
+            request.fed += limb.count
+            request.limbs += grown
+            if not limb.tally.limbs_left:
+                finished[request].add(limb.tally)
+        return {request: [tally.scores() for tally in tallies] for request, tallies in finished.items()}
 
-    def _fits(self, group: list[_Limb]) -> bool:
-        return len(group) * max(limb.count for limb in group) <= LONGEST_CHUNK
-
-    def _feed(self, group: list[_Limb]) -> list[_Limb]:
-        """One pass. Returns the limbs that grow from it."""
+    def _feed(self, group: list[_Limb]) -> list[list[_Limb]]:
+        """Run one pass, and return the limbs that grow from each."""
         counts = [limb.count for limb in group]
         rows = self._decoder.embed(token for limb in group for token in limb.ids[: limb.count])
         positions = np.concatenate([limb.positions[: limb.count] for limb in group])
         states = [open_state(self._decoder, x.start.length + x.count, x.start, self._batch) for x in group]
         try:
-            if self._batch:
-                outputs = self._batch.feed(cast(list[QuantisedState], states), counts, rows, positions)
-            else:
-                outputs = states[0].feed(rows, positions)
+            outputs = feed_together(states, counts, rows, positions)
             grown = [
-                child
+                _children(limb, state.snapshot()) if limb.grows else []
                 for limb, state in zip(group, states, strict=True)
-                if len(limb.ids) > limb.count or (limb.said is None and limb.tally.branch.paths)
-                for child in _children(limb, state.snapshot())
             ]
         finally:
             for state in reversed(states):  # A state that leaves from the middle is replaced by a copy.
                 state.close()
-        self._score(group, np.split(outputs, np.cumsum(counts)[:-1]))
+        self._score(group, outputs)
         return grown
 
     def _score(self, group: list[_Limb], outputs: list[Floats]) -> None:

@@ -1,6 +1,8 @@
 """One answer's whole state between steps."""
 
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -9,7 +11,8 @@ from flm_plugins.base import Event, Progress
 from ..checkpoint import Floats
 from ..text.sampling import Ids
 from .drafter import Drafter
-from .prompt import Prompt
+from .prompt import Chunk, Prompt
+from .scoring import Questions
 from .state import DecoderState
 from .supply import ViewSupply
 
@@ -34,6 +37,8 @@ class Sequence:
     answer: Chooser | None
     """None reads the prompt and answers nothing."""
     max_new_tokens: int
+    questions: Questions | None = None
+    """In place of an answer: what is scored once the prompt has been read."""
 
     events: deque[Event | Exception] = field(default_factory=deque)
     """What steps have produced and nobody has taken yet. A `Finish` or an exception is the last."""
@@ -56,6 +61,24 @@ class Sequence:
     def reading(self) -> bool:
         return self.chunks_read < len(self.prompt.chunks)
 
+    @property
+    def chunk(self) -> Chunk:
+        """The one that is read next."""
+        return self.prompt.chunks[self.chunks_read]
+
     def progress(self) -> Progress:
-        read = self.prompt.tokens_in(self.chunks_read)
-        return Progress(len(self.prompt.ids), self.cached, read, *self.views.counts)
+        total, read = len(self.prompt.ids), self.prompt.tokens_in(self.chunks_read)
+        if self.questions:
+            total, read = total + self.questions.size, read + self.questions.fed
+        return Progress(total, self.cached, read, *self.views.counts)
+
+
+@contextmanager
+def failing(*sequences: Sequence) -> Iterator[None]:
+    """An exception in the block ends these sequences, and no others."""
+    try:
+        yield
+    except Exception as error:
+        for sequence in sequences:
+            sequence.events.append(error)
+            sequence.done = True

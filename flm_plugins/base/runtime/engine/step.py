@@ -1,10 +1,8 @@
-"""The engine: each step takes sequences a little further, and those that are answering share its pass."""
+"""The engine: each step takes sequences a little further, and those that need the same work share it."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -12,15 +10,18 @@ from flm_plugins.base import Event, Finish, Progress
 
 from ..architecture import text_positions
 from ..checkpoint import Floats
-from .batch import Batch, QuantisedState, open_state, opening_for, state_bytes
+from .batch import Batch, QuantisedState, feed_together, state_bytes
 from .caches import PrefixCache, SizedCache, ViewCache
 from .decoder import Decoder, Head
 from .drafter import Drafter
-from .prompt import Branch, Prompt
+from .prefill import Prefiller
+from .prompt import Prompt
 from .scoring import Scorer, states_at_once
-from .sequence import Sequence
+from .sequence import Sequence, failing
 from .supply import ViewSupply
 from .tower import Tower
+
+T = TypeVar("T")
 
 MOST_ROWS = 8
 """Of one sequence in a pass. The others are padded to its length in attention and the recurrent layers."""
@@ -49,17 +50,26 @@ class Engine:
         self._tower, self._decoder, self._head = tower, decoder, head
         self._views, self._prefixes = views, prefixes
         self._reading = Batch(decoder) if batching else None
+        self._prefiller = Prefiller(tower, decoder, views, prefixes, self._reading)
+        self._scorer = Scorer(decoder, head, self._reading)
         self._answering = Batch(decoder) if batching else None
         self._counts = Counter(dict.fromkeys(("passes", "tokens", "forced", "guessed", "guessed_wrongly"), 0))
 
     def step(self, sequences: list[Sequence]) -> None:
-        """Add to the sequences' events. A fault in one's own prompt or answer ends that one alone."""
-        answering = [sequence for sequence in sequences if not sequence.reading]
-        for sequence in sequences:
-            if sequence.reading:
-                with _failing(sequence):
-                    self._read(sequence)
-        for batch in [answering] if self.batching and answering else [[each] for each in answering]:
+        """Add to the sequences' events. A fault in one's own prompt or answer ends that one alone.
+
+        Of those that are not answering yet, the first is served, and the others if they can share its work.
+        """
+        answering = [each for each in sequences if not each.reading and not each.questions]
+        reading = [each for each in sequences if each.reading]
+        scoring = [each for each in sequences if each.questions and not each.reading]
+        if begun := self._prefiller.begin(reading):
+            self._go_on_from_prompts(begun)
+        elif scoring and not sequences[0].reading:
+            self._score(scoring)
+        elif reading:
+            self._go_on_from_prompts(self._prefiller.step([each for each in reading if each.state]))
+        for batch in self._batches(answering):
             self._decode(batch)
 
     def release(self, sequence: Sequence) -> None:
@@ -81,29 +91,12 @@ class Engine:
             del supply.ready[view]
         yield Progress(len(prompt.ids), 0, len(prompt.ids), *supply.counts)
 
-    def score(self, sequence: Sequence, branches: list[Branch]) -> Iterator[Event]:
-        """Read the sequence's prompt once, and score each branch from its end."""
-        more = sum(branch.size for branch in branches)
-        try:
-            while sequence.reading:
-                self._advance(sequence)
-                progress = replace(sequence.progress(), total=len(sequence.prompt.ids) + more)
-                yield progress
-            assert sequence.state
-            trunk = sequence.state.snapshot()
-        finally:
-            self.release(sequence)
-        width = states_at_once(branches, state_bytes(self._decoder, sequence.capacity))
-        scorer = Scorer(self._decoder, self._head, self._reading, width)
-        for fed, scores in scorer.run(trunk, branches):
-            progress = replace(progress, processed=progress.processed + fed)
-            yield progress
-            yield from scores
-
     def estimate(self, sequence: Sequence) -> tuple[int, int]:
         """How many of its prompt's tokens are cached, and the most bytes that its state will take."""
         cached = sequence.prompt.tokens_in(self._prefixes.chunks_held(sequence.prompt.keys))
-        return cached, state_bytes(self._decoder, sequence.capacity)
+        size = state_bytes(self._decoder, sequence.capacity)
+        limbs = states_at_once(sequence.questions.branches, size) if sequence.questions else 0
+        return cached, size * (1 + limbs)
 
     def status(self) -> Mapping[str, object]:
         caches: dict[str, SizedCache[Any] | PrefixCache] = {
@@ -118,49 +111,46 @@ class Engine:
             "decoding": {"batched": self.batching, **self._counts},
         }
 
-    def _read(self, sequence: Sequence) -> None:
-        """The step that ends the prompt gives a token too."""
-        self._advance(sequence)
-        sequence.events.append(sequence.progress())
-        if sequence.reading:
-            return
-        if sequence.answer is None:
-            sequence.events.append(Finish("length"))
-            sequence.done = True
-            return
-        assert sequence.state
-        sequence.drafter = Drafter(sequence.prompt.ids)
-        hidden = sequence.state.hidden[None]
-        self._sample(sequence, [], hidden, self._head.estimate(hidden))
-        if self._answering and not sequence.done:
-            cast(QuantisedState, sequence.state).move_to(self._answering)
+    def _go_on_from_prompts(self, sequences: list[Sequence]) -> None:
+        """Report their progress. The step that ends a prompt gives the answer's first token too."""
+        due = []
+        for sequence in sequences:
+            if sequence.done:
+                continue
+            sequence.events.append(sequence.progress())
+            if sequence.reading:
+                continue
+            assert sequence.state
+            if sequence.questions:
+                with failing(sequence):
+                    sequence.questions.start(
+                        sequence.state.snapshot(), state_bytes(self._decoder, sequence.capacity)
+                    )
+                sequence.state.close()
+                sequence.state = None
+            elif sequence.answer:
+                sequence.drafter = Drafter(sequence.prompt.ids)
+                due.append((sequence, list[int](), sequence.state.hidden[None]))
+            else:
+                sequence.events.append(Finish("length"))
+                sequence.done = True
+        for some in self._batches(due):
+            self._sample_all(some)
+        for sequence, _, _ in reversed(due):  # A state that leaves from the middle is replaced by a copy.
+            if self._answering and not sequence.done:
+                with failing(sequence):
+                    cast(QuantisedState, sequence.state).move_to(self._answering)
 
-    def _advance(self, sequence: Sequence) -> None:
-        """Resume, run the tower once or prefill a chunk."""
-        if sequence.state is None:
-            self._resume(sequence)
-        elif not sequence.views.encode_towards(sequence.prompt.chunks[sequence.chunks_read].views):
-            self._prefill(sequence)
+    def _score(self, sequences: list[Sequence]) -> None:
+        owners = {each.questions: each for each in sequences if each.questions}
+        with failing(*sequences):
+            for questions, scores in self._scorer.step(list(owners)).items():
+                sequence = owners[questions]
+                sequence.events += [sequence.progress(), *scores]
+                sequence.done = not questions.limbs
 
-    def _resume(self, sequence: Sequence) -> None:
-        prompt = sequence.prompt
-        sequence.chunks_read, snapshot = self._prefixes.resume(prompt.keys, prompt.snapshot_keys)
-        sequence.cached = prompt.tokens_in(sequence.chunks_read)
-        sequence.views = ViewSupply(prompt.views, self._tower, self._views, start=sequence.cached)
-        start = snapshot or opening_for(self._decoder, prompt.ids[0])
-        sequence.state = open_state(self._decoder, sequence.capacity, start, self._reading)
-
-    def _prefill(self, sequence: Sequence) -> None:
-        prompt, state = sequence.prompt, sequence.state
-        assert state
-        chunk, key = prompt.chunks[sequence.chunks_read], prompt.keys[sequence.chunks_read]
-        rows = self._decoder.embed(prompt.ids[chunk.start : chunk.stop])
-        sequence.views.fill(rows, chunk)
-        if state.length < chunk.stop:  # The opening may have been the whole chunk.
-            state.feed(rows[state.length - chunk.start :], prompt.positions[state.length : chunk.stop])
-        sequence.chunks_read += 1
-        if key in prompt.snapshot_keys:
-            self._prefixes.save(key, state, prompt.snapshot_keys)
+    def _batches(self, items: list[T]) -> list[list[T]]:
+        return [items] if self.batching and items else [[each] for each in items]
 
     def _decode(self, batch: list[Sequence]) -> None:
         """Feed each sequence the tokens that its state lacks, then any guesses, and sample after each."""
@@ -173,25 +163,22 @@ class Engine:
             counts.append(len(known + (draft or [])))
             positions.append(text_positions(counts[-1], sequence.prompt.answer_position + fed))
             drafts.append(draft)
-        inputs = self._decoder.embed(ids), np.concatenate(positions)
-        if self._answering:
-            states = [cast(QuantisedState, sequence.state) for sequence in batch]
-            outputs = self._answering.feed(states, counts, *inputs)
-        else:
-            assert batch[0].state
-            outputs = batch[0].state.feed(*inputs)
+        states = [sequence.state for sequence in batch if sequence.state]
+        outputs = feed_together(states, counts, self._decoder.embed(ids), np.concatenate(positions))
         self._counts["passes"] += 1
-
-        per_sequence = zip(batch, drafts, np.split(outputs, np.cumsum(counts)[:-1]), strict=True)
-        due = [
+        per_sequence = zip(batch, drafts, outputs, strict=True)
+        if due := [
             (each, draft, rows[-1 - len(draft) :]) for each, draft, rows in per_sequence if draft is not None
-        ]
-        if due:
-            estimates = self._head.estimate(np.concatenate([hidden for _, _, hidden in due]))
-            for sequence, draft, hidden in due:
-                with _failing(sequence):
-                    self._sample(sequence, draft, hidden, estimates[: len(hidden)])
-                estimates = estimates[len(hidden) :]
+        ]:
+            self._sample_all(due)
+
+    def _sample_all(self, due: list[tuple[Sequence, list[int], Floats]]) -> None:
+        """Run the head once, for each sequence's guesses and its hidden rows."""
+        estimates = self._head.estimate(np.concatenate([hidden for _, _, hidden in due]))
+        for sequence, draft, hidden in due:
+            with failing(sequence):
+                self._sample(sequence, draft, hidden, estimates[: len(hidden)])
+            estimates = estimates[len(hidden) :]
 
     def _rows(self, sequence: Sequence, fed: int, sequences: int) -> tuple[list[int], list[int] | None]:
         """The known tokens to feed now, and the guesses after them; None if more are known than fit."""
@@ -229,12 +216,3 @@ class Engine:
         sequence.done = sequence.answer.done
         self._counts["tokens"] += 1
         return token
-
-
-@contextmanager
-def _failing(sequence: Sequence) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        sequence.events.append(error)
-        sequence.done = True

@@ -150,7 +150,7 @@ def _staged(background: str, size: tuple[int, int], left: int, light: float) -> 
     frame, man = _open(background).resize(_FRAME), _open("camera.jpg").crop((0, 60, 330, 512)).resize(size)
     dark_coat = man.convert("L").point(lambda level: 255 * (level < 130))
     frame.paste(man, (left, _FRAME[1] - size[1]), dark_coat)
-    return np.asarray(frame) * np.float64(light)
+    return np.asarray(frame, np.float64) * light
 
 
 def _shot(scene: NDArray[np.float64], noise: float, random: np.random.Generator) -> NDArray[np.uint8]:
