@@ -3,6 +3,7 @@
 Every third picture of `questions.toml` served to choose the wording of decisions, and is left out here.
 """
 
+import itertools
 import re
 import tomllib
 from collections import defaultdict
@@ -17,10 +18,10 @@ from PIL import Image
 
 from flm_core.client.content import png_part, text_part, user
 from flm_plugins.smolvlm import SmolVlm, SmolVlm2
-from tools.harness.server import Server
 from tools.photographs import photograph
 
 from .material import Frames, Json, sample
+from .workspace import model_options, serve, tiny_option
 
 OF_SCIKIT_IMAGE = "astronaut.png", "chelsea.png", "coins.png", "motorcycle_left.png"
 
@@ -83,12 +84,13 @@ def answers(
 
 
 @click.command(help=__doc__)
-def main() -> None:
+@tiny_option
+def main(tiny: bool) -> None:
     for model in SmolVlm.name, SmolVlm2.name:
         marks: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
-        with Server(model, env={"FLM_MODEL_PATH": None, "HF_HUB_OFFLINE": None}, timeout=1800) as server:
+        with serve(model, model_options(model, None, tiny=tiny)) as server:
             client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused")
-            for pixels, items in pictures():
+            for pixels, items in itertools.islice(pictures(), 1 if tiny else None):
                 for way, found in answers(client, model, png_part(pixels), items).items():
                     for item, answer in zip(items, found, strict=True):
                         marks[item.kind][way].append(answer == item.right)

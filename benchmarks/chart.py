@@ -3,9 +3,9 @@
 from html import escape
 
 from .engines import ENGINES
-from .results import RATE, Figure, Figures, rounded
+from .results import MORE_IS_BETTER, Figure, Figures, rounded
 
-COLOURS = dict(zip(ENGINES, ("#0b6bcb", "#6e7781", "#8a94a0", "#a9b1ba", "#c5cbd2"), strict=True))
+COLOURS = dict(zip(ENGINES, ("#0b6bcb", "#7db4ea", "#6e7781", "#8a94a0", "#a9b1ba", "#c5cbd2"), strict=True))
 WIDTH, LABELS, LONGEST, LINE = 780, 140, 500, 20
 
 
@@ -15,7 +15,7 @@ def chart(figures: Figures) -> str:
         if len(row) < 2:
             continue
         y += LINE * 3 // 2
-        better = "more" if next(iter(row.values())).last.unit == RATE else "less"
+        better = "more" if next(iter(row.values())).last.unit in MORE_IS_BETTER else "less"
         note = f'<tspan font-weight="normal" fill="#59636e"> ({better} is better)</tspan>'
         shapes.append(f'<text x="16" y="{y}" font-weight="bold">{escape(title)}{note}</text>')
         scale = LONGEST / max(figure.values[-1] for figure in row.values())

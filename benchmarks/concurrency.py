@@ -2,15 +2,14 @@
 
 import itertools
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from flm_core.client.content import text_part, user
 from tools.harness.schemas import REVIEW
 
-from .engines import Flm, LlamaCpp
-from .engines.http_engine import HttpEngine
+from .engines import Flm, HttpEngine, Timing, side_by_side
 from .material import Json, Question, clip, sample
 from .results import RATE, Results
 from .workspace import MINICPM, SMOLVLM, Workspace
@@ -25,22 +24,26 @@ TOPICS = [
 ]
 PHOTOGRAPHS = ("home.jpg", "messi5.jpg", "fruits.jpg", "building.jpg")
 REVIEW_FORMAT = {"type": "json_schema", "json_schema": {"name": "review", "strict": True, "schema": REVIEW}}
-REVIEW_FIELDS = {"max_tokens": 256, "ignore_eos": False, "response_format": REVIEW_FORMAT}
 REVIEW_PROMPT = "Review this scene for a security log. Answer in JSON."
 
 
-def run(workspace: Workspace, results: Results, cases: Collection[str], repeats: int) -> None:
+def run(
+    workspace: Workspace,
+    results: Results,
+    cases: Collection[str],
+    kinds: Sequence[type[HttpEngine]],
+    repeats: int,
+) -> None:
     for model in MINICPM, SMOLVLM:
         own = [case for case in CASES if case in cases and case.endswith("smolvlm") == (model == SMOLVLM)]
         if not own:
             continue
-        with Flm(workspace, model) as ours, LlamaCpp(workspace, model, slots=8) as theirs:
-            engines: list[HttpEngine] = [ours, theirs]
+        with side_by_side(kinds, workspace, model, slots=8) as engines:
             for engine in engines:  # This also has each index its vocabulary for grammars.
-                engine.chat([user(text_part("Hello."))], **REVIEW_FIELDS)
+                _review(engine, text_part("Hello."))
             for case, _ in itertools.product(own, range(repeats)):
                 for engine in engines:
-                    _measure(case, engine, results)
+                    _measure(case, engine, results.of(case))
                     engine.wait_until_idle()
                 engines.reverse()
 
@@ -55,17 +58,14 @@ def _measure(case: str, engine: HttpEngine, results: Results) -> None:
         title = f"One answer under the review schema{', SmolVLM' * (engine.model == SMOLVLM)}"
         results.add(title, engine.name, _reviews(engine), RATE)
     else:
+        tokens = engine.workspace.few(ANSWER_TOKENS)
         if case == "cameras":
             title = "8 at once, with a new frame each"
-            questions = [
-                Question(frames=frame[None], answer_tokens=ANSWER_TOKENS) for frame in clip(80)[::10]
-            ]
+            questions = [Question(frames=frame[None], answer_tokens=tokens) for frame in clip(8, step=10)]
         else:
             count = int(case.removeprefix("answers-"))
             title = f"{count} at once"
-            questions = [
-                Question(f"Tell me about a {t}.", answer_tokens=ANSWER_TOKENS) for t in TOPICS[:count]
-            ]
+            questions = [Question(f"Tell me about a {t}.", answer_tokens=tokens) for t in TOPICS[:count]]
         results.add(title, engine.name, _at_once(engine, questions), RATE)
         results.add(f"{title}: peak memory", engine.name, engine.peak_bytes() / 1e9, "GB")
     if isinstance(engine, Flm) and before:
@@ -82,16 +82,21 @@ def _at_once(engine: HttpEngine, questions: list[Question]) -> float:
     return tokens / (time.perf_counter() - began)
 
 
+def _review(engine: HttpEngine, *parts: Json) -> Timing:
+    most = engine.workspace.sized(256, 16)
+    return engine.chat([user(*parts)], max_tokens=most, ignore_eos=False, response_format=REVIEW_FORMAT)
+
+
 def _reviews(engine: HttpEngine) -> float:
     """Tokens a second after the first, over a whole answer about each of some pictures."""
+    count = engine.workspace.sized(len(PHOTOGRAPHS), 1)
     if engine.model == SMOLVLM:
-        questions = [Question(jpeg=sample(name).read_bytes()) for name in PHOTOGRAPHS]
+        questions = [Question(jpeg=sample(name).read_bytes()) for name in PHOTOGRAPHS[:count]]
     else:
-        questions = [Question(frames=frame[None]) for frame in clip(400)[::100]]
-    timings = [
-        engine.chat([user(*engine.picture_parts(q), text_part(REVIEW_PROMPT))], **REVIEW_FIELDS)
-        for q in questions
-    ]
+        questions = [
+            Question(frames=frame[None]) for frame in clip(count, step=engine.workspace.sized(100, 1))
+        ]
+    timings = [_review(engine, *engine.picture_parts(q), text_part(REVIEW_PROMPT)) for q in questions]
     return sum(t.answer_tokens - 1 for t in timings) / sum(t.last_token - t.first_token for t in timings)
 
 
@@ -102,13 +107,17 @@ def _waiting(engine: HttpEngine, results: Results) -> None:
         "three long answers": [user(text_part(t)) for t in TOPICS[:3]],
     }
     if isinstance(engine, Flm):
-        loads["120 cold frames"] = [user(*engine.picture_parts(Question(frames=clip(120))))]
+        loads["120 cold frames"] = [
+            user(*engine.picture_parts(Question(frames=clip(engine.workspace.few(120)))))
+        ]
     for title, messages in loads.items():
         with ExitStack() as others:
             for message in messages:
-                body = engine.body([message], max_tokens=1000, return_progress=True)
+                body = engine.body(
+                    [message], max_tokens=engine.workspace.sized(1000, 50), return_progress=True
+                )
                 others.enter_context(engine.send("/v1/chat/completions", body))
-            time.sleep(3 if messages else 0)
+            time.sleep(engine.workspace.sized(3, 0) if messages else 0)
             seconds = engine.ask(Question("Is it day?")).first_token
         results.add(f"A short question's first token, behind {title}", engine.name, seconds, "s")
         engine.wait_until_idle()

@@ -5,7 +5,6 @@ Each answer is generated with and without guesses, by turns, and must come out t
 
 import time
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -13,13 +12,14 @@ import click
 import numpy as np
 from PIL import Image
 
-from flm_core.settings import Settings
 from flm_plugins.base import MAX_SLICES, Message, Picture, Request, Sampling, Token
 from flm_plugins.base.runtime.engine.drafter import Drafter
 from flm_plugins.smolvlm import SmolVlm
 from tools.harness.schemas import REVIEW
 
+from .machine import machine
 from .material import sample
+from .workspace import model_dir_option, model_options, tiny_option
 
 SCENES = ("home.jpg", "messi5.jpg", "fruits.jpg", "building.jpg", "basketball1.png", "aero1.jpg")
 TASKS = {
@@ -37,19 +37,21 @@ def answer(model: SmolVlm, request: Request) -> tuple[list[str], float]:
 
 
 @click.command(help=__doc__)
-@click.option("--model-dir", type=click.Path(exists=True, path_type=Path), help="In place of the hub.")
-def main(model_dir: Path | None) -> None:
-    model = SmolVlm(replace(Settings.from_env().model_options(), model_dir=model_dir))
+@model_dir_option
+@tiny_option
+def main(model_dir: Path | None, tiny: bool) -> None:
+    model = SmolVlm(model_options(SmolVlm.name, model_dir, tiny=tiny))
     model.prepare(lambda *_: None)
     model.load()
     print("| Task | Tokens | Forced | Guessed | Guesses that were right | Tokens a second: without, with |")
     print("|---" * 6 + "|")
     for task, (names, question, schema) in TASKS.items():
         totals: Counter[str] = Counter()
-        for seed, name in enumerate(names):
+        shown = names[:1] if tiny else names
+        for seed, name in enumerate(shown):
             pixels = np.asarray(Image.open(sample(name)).convert("RGB"))
             message = Message("user", (Picture(pixels, 1 if names is SCENES else MAX_SLICES), question))
-            request = Request((message,), 200, Sampling(seed=seed), json_schema=schema)
+            request = Request((message,), 12 if tiny else 200, Sampling(seed=seed), json_schema=schema)
             with patch.object(Drafter, "draft", lambda *_: []):
                 plain, without = answer(model, request)
             totals.subtract(model.status()["decoding"])
@@ -58,7 +60,7 @@ def main(model_dir: Path | None) -> None:
             assert tokens == plain, f"guessing changed the answer about {name}"
         count, guesses = totals["tokens"], totals["guessed"] + totals["guessed_wrongly"]
         shares = totals["forced"] / count, totals["guessed"] / count, totals["guessed"] / (guesses or 1)
-        slow, fast = ((count - len(names)) / totals[key] for key in ("without", "with"))
+        slow, fast = ((count - len(shown)) / totals[key] for key in ("without", "with"))
         cells = [
             task,
             str(count),
@@ -66,6 +68,7 @@ def main(model_dir: Path | None) -> None:
             f"{slow:.0f}, {fast:.0f} ({fast / slow:.2f}x)",
         ]
         print(f"| {' | '.join(cells)} |")
+    print(f"\nOn {machine()}.")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from typing import Any
 from flm_core.client.content import raw_part, text_part, user
 
 from .engines import Flm
-from .material import DESCRIBE, Json, Question, clip, ids_part, path_part, sample, video_part
+from .material import DESCRIBE, Json, Question, clip, ids_part, path_part, sample, unseen_frames, video_part
 from .results import RATE, Results
 from .workspace import MINICPM, Workspace
 
@@ -39,24 +39,29 @@ ONCE = ("frames-235", "long")
 
 
 def run(workspace: Workspace, results: Results, cases: tuple[str, ...], repeats: int) -> None:
-    with Flm(workspace, MINICPM) as server:
-        server.ask(Question(frames=clip(1, start=700), answer_tokens=3))
+    server = Flm(workspace, MINICPM)
+    server.flags = "--max-raw-frames", "256", "--allow-raw-path", workspace.folder("scratch")
+    with server:
+        server.ask(Question(frames=unseen_frames(), answer_tokens=3))
         for repeat in range(repeats):
             for case in (case for case in cases if repeat == 0 or case not in ONCE):
                 if case in ANSWERS:
                     title, fields = ANSWERS[case]
+                    fields = fields | {"max_tokens": workspace.few(fields["max_tokens"])}
                     timing = server.chat([user(text_part("Describe a street."))], **fields)
-                    results.add(title, server.name, timing.tokens_per_second, RATE)
+                    results.of(case).add(title, server.name, timing.tokens_per_second, RATE)
                 else:
                     part, count, spent = _pictures(server, case)
                     timing = server.chat([user(part, text_part(DESCRIBE))])
                     seconds = (spent + timing.first_token) / count
-                    results.add(INPUTS[case], server.name, seconds, "s a frame", timing.prompt_tokens)
+                    results.of(case).add(
+                        INPUTS[case], server.name, seconds, "s a frame", timing.prompt_tokens
+                    )
 
 
 def _pictures(server: Flm, case: str) -> tuple[Json, int, float]:
     """(the part, its number of frames, seconds that the server has spent on it already)"""
-    count = 235 if case == "frames-235" else FRAMES
+    count = server.workspace.sized(235 if case == "frames-235" else FRAMES, 1)
     width, height = {"portrait": (224, 398), "4k": (3840, 2160)}.get(case, (398, 224))
     frames = clip(count, width=width, height=height)
     if case == "video":

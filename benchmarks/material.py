@@ -64,6 +64,11 @@ def clip(
     )
 
 
+def unseen_frames(count: int = 1) -> Frames:
+    """For warming up. They are mirrored, so no case has them."""
+    return np.ascontiguousarray(clip(count)[:, :, ::-1])
+
+
 def quiet_camera(count: int) -> Frames:
     """One frame of the street, under fresh sensor noise each time, through H.264."""
     return recorded(np.repeat(clip(1, start=400), count, axis=0), noise=3)
@@ -94,9 +99,9 @@ def _decode(data: bytes, which: slice, width: int, height: int) -> Frames:
         return np.array([frame.to_ndarray(format="rgb24", width=width, height=height) for frame in chosen])
 
 
-def long_text() -> str:
-    """With the template's own, 2,000 of MiniCPM-V's tokens."""
-    return " ".join((REPOSITORY / "LICENSE").read_text(encoding="utf-8").split()[:1580])
+def long_text(words: int) -> str:
+    """With the template's own, 1,580 words make 2,000 of MiniCPM-V's tokens."""
+    return " ".join((REPOSITORY / "LICENSE").read_text(encoding="utf-8").split()[:words])
 
 
 def encode(frame: Frames, kind: str) -> bytes:

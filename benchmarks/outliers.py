@@ -1,13 +1,14 @@
 """What `auto` costs, against `int8`, on a full-size checkpoint with outliers planted in two layers."""
 
+import re
 import subprocess
-import sys
 import time
 from contextlib import ExitStack
 from dataclasses import replace
 
 import click
 
+from tools.harness.server import FLM
 from tools.outliers import plant
 
 from .engines import Flm
@@ -29,10 +30,12 @@ _FRAMES = 8
 
 def run(workspace: Workspace, results: Results, case: str, repeats: int) -> None:
     folder = workspace.root / f"outliers-{case}"
-    workspace.once(folder.name, lambda: plant(workspace.checkpoint(MINICPM), folder, CASES[case]))
+    # The toy has too few layers, so there the outliers go into the first.
+    mlps = [workspace.sized(mlp, re.sub(r"\d+", "0", mlp)) for mlp in CASES[case]]
+    workspace.once(folder.name, lambda: plant(workspace.checkpoint(MINICPM), folder, mlps))
     flags = ["--model-dir", folder, "--model-path", workspace.root]
     began, peak = time.perf_counter(), 0
-    with subprocess.Popen([sys.executable, "-m", "flm_core", "pull", MINICPM, "--force", *flags]) as pull:
+    with subprocess.Popen([*FLM, "pull", MINICPM, "--force", *flags]) as pull:
         while pull.poll() is None:
             peak = max(peak, peak_bytes(pull.pid))
             time.sleep(0.2)
@@ -41,7 +44,8 @@ def run(workspace: Workspace, results: Results, case: str, repeats: int) -> None
     results.add(f"{case}: preparing", Flm.name, time.perf_counter() - began, "s")
     results.add(f"{case}: peak memory while preparing", Flm.name, peak / 1e9, "GB")
 
-    question = Question(frames=clip(_FRAMES), answer_tokens=ANSWER_TOKENS)
+    frames = workspace.few(_FRAMES)
+    question = Question(frames=clip(frames), answer_tokens=workspace.few(ANSWER_TOKENS))
     with ExitStack() as stack:
         servers = {
             precision: stack.enter_context(
@@ -52,5 +56,8 @@ def run(workspace: Workspace, results: Results, case: str, repeats: int) -> None
         for _ in range(repeats):
             for precision, server in servers.items():
                 timing = server.ask(question)
-                results.add(f"{case}: `{precision}`, a frame", Flm.name, timing.first_token / _FRAMES, "s")
+                note = server.precision() if precision == "auto" else ""
+                results.add(
+                    f"{case}: `{precision}`, a frame", Flm.name, timing.first_token / frames, "s", note=note
+                )
                 results.add(f"{case}: `{precision}`, decoding", Flm.name, timing.tokens_per_second, RATE)

@@ -9,11 +9,13 @@ from typing import get_args
 
 import click
 
-from flm_core.settings import Settings
 from flm_plugins.base import MAX_SLICES, Message, Picture, Precision, Request
 from flm_plugins.base.runtime.tuning.probes import Probes
 from flm_plugins.smolvlm import SmolVlm
 from tools.photographs import photograph
+
+from .machine import machine
+from .workspace import model_dir_option, model_options, tiny_option
 
 PICTURES = (
     "astronaut.png",
@@ -42,15 +44,17 @@ def ignore(*_: object) -> None:
     pass
 
 
-@click.command()
+@click.command(help=__doc__)
 @click.argument("precisions", nargs=-1, type=click.Choice(get_args(Precision)))
 @click.option("--tiled", is_flag=True, help="Tile each picture, which takes ten times as long.")
-@click.option("--model-dir", type=click.Path(exists=True, path_type=Path), help="In place of the hub.")
-def main(precisions: tuple[Precision, ...], tiled: bool, model_dir: Path | None) -> None:
-    options = replace(Settings.from_env().model_options(named=False), model_dir=model_dir)
-    pictures = [Picture(photograph(name), MAX_SLICES if tiled else 1, enlarge=tiled) for name in PICTURES]
+@model_dir_option
+@tiny_option
+def main(precisions: tuple[Precision, ...], tiled: bool, model_dir: Path | None, tiny: bool) -> None:
+    options = model_options(SmolVlm.name, model_dir, tiny=tiny)
+    names = PICTURES[:1] if tiny else PICTURES
+    pictures = [Picture(photograph(name), MAX_SLICES if tiled else 1, enlarge=tiled) for name in names]
     requests = [
-        Request((Message("user", (picture, question)),), tokens)
+        Request((Message("user", (picture, question)),), min(tokens, 8) if tiny else tokens)
         for picture in pictures
         for question, tokens in QUESTIONS.items()
     ]
@@ -69,6 +73,7 @@ def main(precisions: tuple[Precision, ...], tiled: bool, model_dir: Path | None)
         found = probes.compare(probes.encode(tower), decoder, head, ignore)
         figures = f"{found.tokens} | {found.mean_kl:.4f} | {found.same_top_token:.1%}"
         print(f"| {precision} | {figures} | {found.mean_yes_shift:.3f}, {found.largest_yes_shift:.3f} |")
+    print(f"\nOn {machine()}.")
 
 
 if __name__ == "__main__":

@@ -13,30 +13,40 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
+import click
+
 from flm_core.media.recording import Reading, open_recording
 from flm_core.media.video import MAX_FRAME_PIXELS, Selection
 
+from .machine import machine
 from .material import sample
+from .workspace import tiny_option
 
 REPEATS = 3
 _RGB = "-pix_fmt", "rgb24", "-f", "null", "-"
 
 
-def main(folder: Path) -> None:
-    minute = folder / "street.mp4"
-    _ffmpeg("-i", sample("vtest.avi"), "-t", 60, "-r", 25, "-g", 100, "-preset", "veryfast", minute)
-    print("| Minutes | Container | flm-frames | ffmpeg | Ours over FFmpeg's |")
+@click.command(help=__doc__)
+@tiny_option
+def main(tiny: bool) -> None:
+    folder = Path(click.get_current_context().with_resource(tempfile.TemporaryDirectory()))
+    street, seconds = folder / "street.mp4", 2 if tiny else 60
+    encoding = "-r", 25, "-g", 100, "-preset", "veryfast", *("-s", "96x72") * tiny
+    _ffmpeg("-i", sample("vtest.avi"), "-t", seconds, *encoding, street)
+    print("| Seconds | Container | flm-frames | ffmpeg | Ours over FFmpeg's |")
     print("|---" * 5 + "|")
-    for minutes, kind in product((1, 60), ("mp4", "mkv", "ts")):
+    for loops, kind in product((1, 2 if tiny else 60), ("mp4", "mkv", "ts")):
         path = folder / f"recording.{kind}"
-        _ffmpeg("-stream_loop", minutes - 1, "-i", minute, "-c", "copy", path)
+        _ffmpeg("-stream_loop", loops - 1, "-i", street, "-c", "copy", path)
         moments = _ours(path)
         ways = [partial(_ours, path), partial(_seeking, path, moments)]
-        ways += [partial(_straight, path, len(moments) / 60)] * (minutes == 1)
-        rounds = [list(map(_timed, ways)) for _ in range(REPEATS)]
+        ways += [partial(_straight, path, len(moments) / seconds)] * (loops == 1)
+        rounds = [list(map(_timed, ways)) for _ in range(1 if tiny else REPEATS)]
         ours, *theirs = map(statistics.median, zip(*rounds, strict=True))
-        print(f"| {minutes} | {kind} | {ours:.2f} s | {min(theirs):.2f} s | {ours / min(theirs):.2f} |")
+        best = min(theirs)
+        print(f"| {loops * seconds:,} | {kind} | {ours:.2f} s | {best:.2f} s | {ours / best:.2f} |")
         path.unlink()
+    print(f"\nOn {machine()}.")
 
 
 def _ours(path: Path) -> list[float]:
@@ -65,5 +75,4 @@ def _timed(work: Callable[[], object]) -> float:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+    main()

@@ -1,5 +1,6 @@
 """Measurements, appended to a file as they come, so that a run that is cut short loses none."""
 
+import copy
 import json
 import statistics
 from dataclasses import asdict, dataclass
@@ -9,7 +10,8 @@ from pathlib import Path
 import click
 
 RATE = "tokens/s"
-"""The one unit of which more is better."""
+GAIN = "times"
+MORE_IS_BETTER = RATE, GAIN
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,11 @@ class Sample:
     value: float
     unit: str
     prompt_tokens: int | None = None
+    case: str = ""
+    """The value of `--case` that measures the row."""
+    setting: str = ""
+    """The processor, and any flags that are not the defaults."""
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,8 @@ class Figure:
         return self.samples[-1]
 
     def lead_over(self, other: "Figure") -> float:
-        return self.median / other.median if self.last.unit == RATE else other.median / self.median
+        over, under = (self, other) if self.last.unit in MORE_IS_BETTER else (other, self)
+        return over.median / under.median
 
 
 Figures = dict[str, dict[str, Figure]]
@@ -53,13 +61,22 @@ def rounded(value: float) -> str:
 
 
 class Results:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, setting: str = "") -> None:
+        self.path, self.setting, self.case = path, setting, ""
         self.run = datetime.now(UTC).isoformat(timespec="seconds")
 
-    def add(self, row: str, engine: str, value: float, unit: str, prompt_tokens: int | None = None) -> None:
+    def of(self, case: str) -> "Results":
+        """The same results, with each new sample put down to that case."""
+        results = copy.copy(self)
+        results.case = case
+        return results
+
+    def add(
+        self, row: str, engine: str, value: float, unit: str, prompt_tokens: int | None = None, note: str = ""
+    ) -> None:
+        sample = Sample(self.run, row, engine, value, unit, prompt_tokens, self.case, self.setting, note)
         with self.path.open("a", encoding="utf-8") as file:
-            print(json.dumps(asdict(Sample(self.run, row, engine, value, unit, prompt_tokens))), file=file)
+            print(json.dumps(asdict(sample)), file=file)
         click.echo(f"{row}: {engine} {rounded(value)} {unit}", err=True)
 
     def figures(self) -> Figures:

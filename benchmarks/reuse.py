@@ -12,7 +12,6 @@ import click
 import numpy as np
 from PIL import Image, ImageDraw
 
-from flm_core.settings import Settings
 from flm_plugins.base import Message, Picture, Request, Video
 from flm_plugins.base.change import with_key_frames
 from flm_plugins.base.runtime.tuning.probes import Agreement, Probes
@@ -20,6 +19,7 @@ from flm_plugins.smolvlm import SmolVlm2
 
 from .material import Frames, clip, recorded, sample
 from .precision import ignore
+from .workspace import model_dir_option, model_options, tiny_option
 
 FRAMES = 4
 FILMS = "../../opencv4/html/cup.mp4.gz", "../../opencv4/html/box.mp4.gz"
@@ -46,12 +46,14 @@ QUESTIONS = {"Describe this video in detail.": 40} | {
 WAYS = {"Reuse alone": ("fp32", True), "`int8` alone": ("int8", False), "Both": ("int8", True)}
 
 
-def groups() -> dict[str, list[Frames]]:
+def groups(tiny: bool) -> dict[str, list[Frames]]:
+    """A tiny form has one clip in each."""
+    films, starts, places = (FILMS[:1], (0,), PLACES[:1]) if tiny else (FILMS, (0, 150), PLACES)
     return {
-        "Filmed by hand": [clip(FRAMES, name, start=start, step=5) for name in FILMS for start in (0, 150)],
-        "A figure 12 pixels tall": [_staged(place, light=1, noise=2, figure=(12, 20)) for place in PLACES],
-        "A dim figure at night": [_staged(place, light=0.15, noise=6, figure=(70, 42)) for place in PLACES],
-        "A lamp coming on": [_staged(place, light=0.3, noise=4) for place in PLACES],
+        "Filmed by hand": [clip(FRAMES, name, start=start, step=5) for name in films for start in starts],
+        "A figure 12 pixels tall": [_staged(place, light=1, noise=2, figure=(12, 20)) for place in places],
+        "A dim figure at night": [_staged(place, light=0.15, noise=6, figure=(70, 42)) for place in places],
+        "A lamp coming on": [_staged(place, light=0.3, noise=4) for place in places],
     }
 
 
@@ -80,9 +82,10 @@ def _requests(frames: Frames) -> Iterator[Request]:
 
 
 @click.command()
-@click.option("--model-dir", type=click.Path(exists=True, path_type=Path), help="In place of the hub.")
-def main(model_dir: Path | None) -> None:
-    options = replace(Settings.from_env().model_options(named=False), model_dir=model_dir, device="cpu")
+@model_dir_option
+@tiny_option
+def main(model_dir: Path | None, tiny: bool) -> None:
+    options = replace(model_options(SmolVlm2.name, model_dir, tiny=tiny), device="cpu")
     parts = {}
     for precision in ("fp32", "int8"):
         model = SmolVlm2(replace(options, precision=precision))
@@ -101,7 +104,7 @@ def main(model_dir: Path | None) -> None:
     )
     print("|---" * (2 + len(WAYS)) + "|")
     found = []
-    for title, clips in groups().items():
+    for title, clips in groups(tiny).items():
         probes = Probes(model.instance().planner, [each for frames in clips for each in _requests(frames)])
         tower, decoder, head = parts["fp32"]
         assert tower

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import av
+import click
 import numpy as np
 from PIL import Image
 
@@ -25,10 +26,12 @@ from flm_plugins.base.runtime.graphs.quantisation.calibration import Observed, s
 from flm_plugins.base.runtime.graphs.quantisation.quantised_tower import QuantisedTower
 from flm_plugins.base.runtime.graphs.quantisation.recipe import Recipe
 from flm_plugins.base.runtime.tuning.scenes import built_in_requests
-from tools import siglip
+from tools import random_checkpoint, siglip
 from tools.photographs import photograph
 
+from .machine import machine
 from .material import clip, sample
+from .workspace import tiny_option
 
 SIDE = 378
 
@@ -88,19 +91,19 @@ def pictures() -> Iterator[tuple[str, Pixels]]:
     yield "Night, hubble_deep_field.jpg", photograph("hubble_deep_field.jpg")
 
 
-def measure() -> list[Result]:
+def measure(folder: Path, count: int | None = None) -> list[Result]:
+    """`count` limits the pictures, both those that calibrate and those that are measured."""
     import torch
     from transformers import SiglipVisionModel
 
-    folder = siglip.download()
-    vision, named = BareTower(Checkpoint(folder)), dict(pictures())
+    vision, named = BareTower(Checkpoint(folder)), dict(itertools.islice(pictures(), count))
     views = [vision.cut(Picture(pixels))[0] for pixels in named.values()]
     with tempfile.TemporaryDirectory() as scratch:
         observed = TallyingTower(vision, vision.open(Path(scratch, "observed.onnx"), Observed))
         shown = dict.fromkeys(
             each for request in built_in_requests(pictures=True) for each in request.pictures
         )
-        observed.encode([vision.cut(picture)[0] for picture in shown])
+        observed.encode([vision.cut(picture)[0] for picture in list(shown)[:count]])
         calibration = summarise(observed.states)
         del observed
         session = vision.open(
@@ -119,12 +122,18 @@ def measure() -> list[Result]:
     return results
 
 
-def main() -> None:
-    results = measure()
+@click.command(help=__doc__)
+@tiny_option
+def main(tiny: bool) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        results = (
+            measure(random_checkpoint.write_siglip(Path(scratch)), 2) if tiny else measure(siglip.download())
+        )
     mean, worst = np.mean([r.row_error for r in results]), min(r.pooled_cosine for r in results)
     print("| Picture | Mean row error | Pooled cosine |\n|---|---|---|")
     for result in *results, Result("The mean, and the worst", float(mean), worst):
         print(f"| {result.picture} | {result.row_error:.3f} | {result.pooled_cosine:.5f} |")
+    print(f"\nOn {machine()}.")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
+import huggingface_hub
 from tokenizers import Tokenizer
 
 Config = dict[str, Any]
@@ -28,7 +28,9 @@ def published_files() -> Path:
     """A folder with the published checkpoint's small files: FLM_TEST_MINICPM_FILES, else the hub's."""
     if folder := os.environ.get("FLM_TEST_MINICPM_FILES"):
         return Path(folder)
-    return Path(snapshot_download(HUB_ID, revision=REVISION, allow_patterns=list(PUBLISHED_FILES)))
+    return Path(
+        huggingface_hub.snapshot_download(HUB_ID, revision=REVISION, allow_patterns=list(PUBLISHED_FILES))
+    )
 
 
 def copy_files(source: Path, target: Path, names: tuple[str, ...]) -> None:
@@ -99,12 +101,12 @@ def tensor_shapes(config: Config) -> Shapes:
     text, vision = config["text_config"], config["vision_config"]
     merged = 4 * vision["hidden_size"]
     yield "lm_head.weight", (text["vocab_size"], text["hidden_size"])
-    yield from _under("model.language_model", _decoder(text))
-    yield from _under("model.vision_tower", _tower(vision))
-    yield from _under("model.merger.mlp.0", _merge(merged, merged, text["hidden_size"]))
+    yield from under("model.language_model", _decoder(text))
+    yield from under("model.vision_tower", _tower(vision))
+    yield from under("model.merger.mlp.0", _merge(merged, merged, text["hidden_size"]))
 
 
-def _under(prefix: str, shapes: Shapes) -> Shapes:
+def under(prefix: str, shapes: Shapes) -> Shapes:
     return ((f"{prefix}.{name}", shape) for name, shape in shapes)
 
 
@@ -125,19 +127,46 @@ def _tower_attention(width: int) -> Shapes:
         yield from _biased(f"self_attn.{name}", width, width)
 
 
-def _tower(vision: Config) -> Shapes:
+def siglip(vision: Config) -> Shapes:
     width, inner, patch = vision["hidden_size"], vision["intermediate_size"], vision["patch_size"]
     yield from _biased("embeddings.patch_embedding", width, 3, patch, patch)
     yield "embeddings.position_embedding.weight", ((vision["image_size"] // patch) ** 2, width)
     for index in range(vision["num_hidden_layers"]):
         layer = f"encoder.layers.{index}"
-        yield from _under(layer, _tower_attention(width))
+        yield from under(layer, _tower_attention(width))
         yield from _biased(f"{layer}.layer_norm2", width)
         yield from _biased(f"{layer}.mlp.fc1", inner, width)
         yield from _biased(f"{layer}.mlp.fc2", width, inner)
-    yield from _under("vit_merger", _tower_attention(width))
-    yield from _under("vit_merger", _merge(4 * width, 4 * inner, width))
     yield from _biased("post_layernorm", width)
+
+
+def siglip_head(vision: Config) -> Shapes:
+    """What pools SigLIP's rows into one embedding. MiniCPM-V has no use for it."""
+    width, inner = vision["hidden_size"], vision["intermediate_size"]
+    yield "probe", (1, 1, width)
+    yield "attention.in_proj_weight", (3 * width, width)
+    yield "attention.in_proj_bias", (3 * width,)
+    yield from _biased("attention.out_proj", width, width)
+    yield from _biased("layernorm", width)
+    yield from _biased("mlp.fc1", inner, width)
+    yield from _biased("mlp.fc2", width, inner)
+
+
+def square_llama(words: int, width: int) -> Shapes:
+    """A Llama decoder of one layer, all of whose matrices are square."""
+    yield "embed_tokens.weight", (words, width)
+    yield "norm.weight", (width,)
+    for name in (*(f"self_attn.{x}" for x in "qkvo"), "mlp.gate", "mlp.up", "mlp.down"):
+        yield f"layers.0.{name}_proj.weight", (width, width)
+    for name in ("input", "post_attention"):
+        yield f"layers.0.{name}_layernorm.weight", (width,)
+
+
+def _tower(vision: Config) -> Shapes:
+    width, inner = vision["hidden_size"], vision["intermediate_size"]
+    yield from siglip(vision)
+    yield from under("vit_merger", _tower_attention(width))
+    yield from under("vit_merger", _merge(4 * width, 4 * inner, width))
 
 
 def _decoder(text: Config) -> Shapes:
@@ -147,9 +176,9 @@ def _decoder(text: Config) -> Shapes:
         layer = f"layers.{index}"
         yield f"{layer}.input_layernorm.weight", (width,)
         if kind == "full_attention":
-            yield from _under(f"{layer}.self_attn", _full_attention(text))
+            yield from under(f"{layer}.self_attn", _full_attention(text))
         else:
-            yield from _under(f"{layer}.linear_attn", _delta_rule(text))
+            yield from under(f"{layer}.linear_attn", _delta_rule(text))
         yield f"{layer}.post_attention_layernorm.weight", (width,)
         yield f"{layer}.mlp.gate_proj.weight", (inner, width)
         yield f"{layer}.mlp.up_proj.weight", (inner, width)

@@ -1,5 +1,9 @@
-"""Write a MiniCPM-V 4.7 checkpoint of seeded random weights, for tests and benchmarks. It needs no torch."""
+"""Write a MiniCPM-V 4.7 checkpoint of seeded random weights, for tests and benchmarks. It needs no torch.
 
+There are small ones of SmolVLM and SigLIP too, for the tiny forms of the benchmarks.
+"""
+
+import itertools
 import json
 import math
 import zlib
@@ -12,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import save_file
 
-from . import layout, siglip
+from . import layout, siglip, small_smolvlm
 
 _TOWER = "model.vision_tower."
 
@@ -77,6 +81,32 @@ def write_stand_in(folder: Path, *, seed: int = 0) -> Path:
         return _tensor(name, shape, seed, 0, deviations.get(name.split(".")[-2], 0.02))
 
     return _write(folder, make)
+
+
+def write_smolvlm(folder: Path, *, video: bool = False, seed: int = 0) -> Path:
+    """A SmolVLM of under 1 MB, or with `video` a SmolVLM2."""
+    return _write_calm(folder, small_smolvlm.write_files(folder, "smolvlm" if video else "idefics3"), seed)
+
+
+def write_siglip(folder: Path, *, seed: int = 0) -> Path:
+    """A small tower in SigLIP-400M's layout, for pictures of the same size."""
+    folder.mkdir(parents=True, exist_ok=True)
+    vision = SMALL_VISION | {"num_hidden_layers": 1, "image_size": 384, "patch_size": 14}
+    (folder / "config.json").write_text(json.dumps({"model_type": "siglip", "vision_config": vision}))
+    pictures = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    (folder / "preprocessor_config.json").write_text(json.dumps(pictures))
+    shapes = itertools.chain(layout.siglip(vision), layout.under("head", layout.siglip_head(vision)))
+    return _write_calm(folder, layout.under(siglip.PREFIX, shapes), seed)
+
+
+def _write_calm(folder: Path, shapes: layout.Shapes, seed: int) -> Path:
+    """Without the gains, so that `auto` keeps `int8` and has no search to make."""
+    tensors = {
+        name: _tensor(name, shape, seed, float("norm" in name and name.endswith(".weight")), 0.1)
+        for name, shape in shapes
+    }
+    save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+    return folder
 
 
 def _write_weights(folder: Path, seed: int) -> Path:

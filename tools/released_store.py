@@ -19,6 +19,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from .harness.hub import Hub
+from .layout import square_llama
 
 ENTRY_POINTS = "[flm.plugins]\nbrightness = flm_brightness\nsmollm2 = flm_smollm2\n"
 PULL = """
@@ -34,7 +35,9 @@ def write_plugins(release: Path, folder: Path) -> None:
     (info := folder / "flm_released-1.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: flm-released\nVersion: 1\n")
     (info / "entry_points.txt").write_text(ENTRY_POINTS)
-    plugin, test = re.findall(r"```python\n(.*?)```", (release / "docs/plugins.md").read_text(), re.DOTALL)
+    plugin, test, *_ = re.findall(
+        r"```python\n(.*?)```", (release / "docs/plugins.md").read_text(), re.DOTALL
+    )
     (folder / "flm_brightness.py").write_text(plugin)
     (folder / "test_brightness.py").write_text(test)
     for path in (release / "examples/flm-smollm2").glob("*.py"):
@@ -60,13 +63,10 @@ def write_llama(toy: Path, folder: Path) -> Path:
     }
     config |= {"rms_norm_eps": 1e-5, "rope_theta": 1e4, "max_position_embeddings": 8192}
     (folder / "config.json").write_text(json.dumps(config | {"tie_word_embeddings": True}))
-    square = [*(f"self_attn.{x}_proj" for x in "qkvo"), *(f"mlp.{x}_proj" for x in ("gate", "up", "down"))]
-    shapes = {"embed_tokens": (words, width), "norm": (width,)}
-    shapes |= {f"layers.0.{name}": (width, width) for name in square}
-    shapes |= {f"layers.0.{name}_layernorm": (width,) for name in ("input", "post_attention")}
     random = np.random.default_rng(0)
     weights = {
-        f"model.{name}.weight": random.choice(np.float32([-1, 1]), shape) for name, shape in shapes.items()
+        f"model.{name}": random.choice(np.float32([-1, 1]), shape)
+        for name, shape in square_llama(words, width)
     }
     save_file(weights, folder / "model.safetensors")
     return folder

@@ -3,8 +3,8 @@
 import math
 from pathlib import Path
 
+import huggingface_hub
 import numpy as np
-from huggingface_hub import snapshot_download
 from numpy.typing import NDArray
 from PIL import Image
 from safetensors import safe_open
@@ -17,7 +17,7 @@ PREFIX = "vision_model"
 def download() -> Path:
     """3.5 GB, into the hub's own cache."""
     files = ["config.json", "preprocessor_config.json", "model.safetensors"]
-    return Path(snapshot_download(HUB_ID, revision=REVISION, allow_patterns=files))
+    return Path(huggingface_hub.snapshot_download(HUB_ID, revision=REVISION, allow_patterns=files))
 
 
 def tower_tensors(side: int, merge_after: int) -> dict[str, NDArray[np.float32]]:

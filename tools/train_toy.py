@@ -148,7 +148,8 @@ class Trainer:
 
 @click.command(help=__doc__)
 @click.option("--folder", type=click.Path(path_type=Path), default=layout.TOY, help="Default: the plugin's.")
-def main(folder: Path) -> None:
+@click.option("--steps", type=click.IntRange(1), default=STEPS, help="Stop early, after so many.")
+def main(folder: Path, steps: int) -> None:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     if folder != layout.TOY:
@@ -157,12 +158,12 @@ def main(folder: Path) -> None:
     layout.write_configs(folder, TEXT, VISION)
     trainer = Trainer(folder)
     recent = []
-    for step in range(1, STEPS + 1):
+    for step in range(1, min(steps, STEPS) + 1):
         # Order is learnt on pictures of a few tokens, and lost if they reach their true size too quickly.
         scale = min(1.0, max(0.2, 0.2 + (step / 5000 - 0.4) * 2.2) * trainer.rng.uniform(0.6, 1.2))
         warm_up, decay, cool_down = step / 50, 0.02 + (1 - step / 5000) * 2, (STEPS + 1 - step) / 400
         recent.append(trainer.step(3e-3 * min(1, warm_up, decay, cool_down), scale))
-        if step % 100 == 0:
+        if step % 100 == 0 or step == steps:
             loss, right = torch.tensor(recent).mean(0).tolist()
             click.echo(f"step {step}: loss {loss:.4f}, {right:.1%} of answers right")
             recent.clear()

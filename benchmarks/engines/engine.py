@@ -15,8 +15,6 @@ import psutil
 from ..material import Question
 from ..workspace import OFFLINE, REPOSITORY, Command, Workspace
 
-THREADS = len(os.sched_getaffinity(0))
-
 
 def peak_bytes(pid: int) -> int:
     """The kernel's high-water mark of a process's resident memory, or 0 once it has ended."""
@@ -43,6 +41,7 @@ class Engine(ABC):
     setting: ClassVar[str]
     """For the report."""
     answers_on_stdout = False
+    cwd = REPOSITORY
 
     def __init__(self, workspace: Workspace, model: str) -> None:
         self.workspace = workspace
@@ -67,7 +66,7 @@ class Engine(ABC):
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(
                 command,
-                cwd=REPOSITORY,
+                cwd=self.cwd,
                 env=os.environ | OFFLINE,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE if self.answers_on_stdout else log,
@@ -100,7 +99,7 @@ class Engine(ABC):
         """Thread pools spin for a while after their work, which would slow the next engine's turn."""
         for _ in range(100):
             before = self._cpu_seconds()
-            time.sleep(0.2)
+            time.sleep(self.workspace.sized(0.2, 0.01))
             if self._cpu_seconds() - before < 0.015:
                 return
         raise self.failure("keeps using the CPU while idle")

@@ -12,12 +12,18 @@ from typing import Any
 from flm_core.client.content import file_part, text_part, user
 
 from ..material import Json, Question
+from ..workspace import Workspace
 from .engine import Engine, Timing
 
 HOST = "127.0.0.1"
 
 
 class HttpEngine(Engine):
+    def __init__(self, workspace: Workspace, model: str, *, caches: bool = False, slots: int = 1) -> None:
+        """`slots` is the number of requests that come at once, for an engine that must be told."""
+        super().__init__(workspace, model)
+        self.caches, self.slots = caches, slots
+
     @cached_property
     def port(self) -> int:
         with socket.create_server((HOST, 0)) as probe:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from flm_core.client.content import text_part
 
+from ..machine import THREADS
 from ..material import Json, Question
-from ..workspace import MINICPM, Command, Workspace
-from .engine import THREADS
+from ..workspace import MINICPM, Command
 from .http_engine import HOST, HttpEngine
 from .python_peers import transformers_venv
 
@@ -21,10 +21,6 @@ class LlamaCpp(HttpEngine):
         f"from llama-cpp-python {VERSION}, native build, Q8_0 with a bf16 tower, flash attention, over HTTP"
     )
 
-    def __init__(self, workspace: Workspace, model: str, *, slots: int = 1, caches: bool = False) -> None:
-        super().__init__(workspace, model)
-        self._slots, self._caches = slots, caches
-
     def set_up(self) -> Command:
         folder = self.workspace.folder(self.name)
         source = folder / f"llama_cpp_python-{VERSION}" / "vendor" / "llama.cpp"
@@ -37,10 +33,10 @@ class LlamaCpp(HttpEngine):
             [*convert, decoder, "--outtype", "q8_0", *["--no-mtp"] * (self.model == MINICPM)],
             [*convert, tower, "--outtype", "bf16", "--mmproj"],
         )
-        context = 12288 if self.model == MINICPM else max(4096, 2048 * self._slots)
+        context = 12288 if self.model == MINICPM else max(4096, 2048 * self.slots)
         flags = f"--host {HOST} --port {self.port} --threads {THREADS} --ctx-size {context}"
-        flags += f" --parallel {self._slots} --flash-attn on"
-        flags += " --no-cache-prompt --cache-ram 0 --ctx-checkpoints 0" * (not self._caches)
+        flags += f" --parallel {self.slots} --flash-attn on"
+        flags += " --no-cache-prompt --cache-ram 0 --ctx-checkpoints 0" * (not self.caches)
         return [folder / "build/bin/llama-server", "--model", decoder, "--mmproj", tower, *flags.split()]
 
     def picture_parts(self, question: Question) -> list[Json]:

@@ -4,9 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
+from ..machine import THREADS
 from ..material import Question
 from ..workspace import Command, Workspace
-from .engine import THREADS, Engine, Timing
+from .engine import Engine, Timing
 
 TORCH = "torch==2.14.1 torchvision==0.29.1"
 WORKER = Path(__file__).with_name("worker.py")

@@ -25,7 +25,7 @@ def results(tmp_path):
 
 
 def test_ratios_are_of_medians_and_above_one_when_we_lead(results):
-    text = table(results.figures())
+    text = table(results.figures(), "peers")
     assert "| 88 / 87 | 2 s (1 to 9, n=3) | 6 s (5 to 7, n=3) **3.00x** |" in text
     assert "| 30 tokens/s | 20 tokens/s **1.50x** |" in text
 
@@ -33,9 +33,18 @@ def test_ratios_are_of_medians_and_above_one_when_we_lead(results):
 def test_a_later_run_replaces_its_own_figures_and_the_ratio_is_marked(results):
     results.run = "later"
     results.add("Decoding", "flm-frames", 10, RATE)
-    text = table(results.figures())
+    text = table(results.figures(), "peers")
     assert "| 10 tokens/s | 20 tokens/s **0.50x**† |" in text
     assert "**3.00x** |" in text
+
+
+def test_each_row_names_its_case_and_each_case_its_processor(tmp_path):
+    for case, processor in ("frame", "a Xeon"), ("text", "an EPYC"):
+        results = Results(tmp_path / "peers.jsonl", processor)
+        results.of(case).add(case.title(), "flm-frames", 1, "s")
+    text = table(results.figures(), "peers")
+    assert "| Frame | `frame` |" in text and "`python -m benchmarks peers --case CASE`" in text
+    assert "on a Xeon for `frame`; and on an EPYC for `text`." in text
 
 
 def test_bars_are_to_scale(results):
