@@ -39,7 +39,8 @@ def run(
     repeats: int,
 ) -> None:
     """All keep their prompt caches, and use them as well as they can."""
-    for titles, slots in (ALONE, 1), (TOGETHER, AT_ONCE):
+    # Each group starts the servers anew, with as many slots as it has requests at once.
+    for titles, slots in workspace.sized([(ALONE, 1), (TOGETHER, AT_ONCE)], [(ALONE | TOGETHER, AT_ONCE)]):
         if not (own := [case for case in titles if case in cases]):
             continue
         count = repeats * sum(AT_ONCE if case == "new-8" else 1 for case in own)

@@ -31,7 +31,7 @@ _FRAMES = 8
 def run(workspace: Workspace, results: Results, case: str, repeats: int) -> None:
     folder = workspace.root / f"outliers-{case}"
     # The toy has too few layers, so there the outliers go into the first.
-    mlps = [workspace.sized(mlp, re.sub(r"\d+", "0", mlp)) for mlp in CASES[case]]
+    mlps = {workspace.sized(mlp, re.sub(r"\d+", "0", mlp)) for mlp in CASES[case]}
     workspace.once(folder.name, lambda: plant(workspace.checkpoint(MINICPM), folder, mlps))
     flags = ["--model-dir", folder, "--model-path", workspace.root]
     began, peak = time.perf_counter(), 0

@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-import ml_dtypes  # noqa: F401  (It teaches numpy bfloat16.)
 from safetensors.numpy import load_file, save_file
 
 FACTOR = 2.0**14
@@ -12,6 +11,8 @@ FACTOR = 2.0**14
 
 def plant(source: Path, folder: Path, mlps: Iterable[str], factor: float = FACTOR) -> Path:
     """Copy a checkpoint, and give each named MLP six huge inner channels that cancel only in fp32."""
+    import ml_dtypes  # noqa: F401  (It teaches numpy bfloat16, and takes a second.)
+
     shutil.copytree(source, folder, ignore=shutil.ignore_patterns("*.safetensors"), dirs_exist_ok=True)
     tensors = load_file(source / "model.safetensors")
     for mlp in mlps:

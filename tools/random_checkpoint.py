@@ -11,7 +11,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import click
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import save_file
@@ -114,6 +113,8 @@ def _write_weights(folder: Path, seed: int) -> Path:
 
 
 def _write(folder: Path, make: Callable[[str, tuple[int, ...]], NDArray[np.float32]]) -> Path:
+    import ml_dtypes  # It takes a second, which those who write no checkpoint need not wait for.
+
     shapes = layout.tensor_shapes(json.loads((folder / "config.json").read_bytes()))
     tensors = {name: make(name, shape).astype(ml_dtypes.bfloat16) for name, shape in shapes}
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
