@@ -27,6 +27,7 @@ class MiniCpmV47(OnnxModel):
         structured_output=True,
         continuation=True,
         scoring=True,
+        downsample_4x=True,
         stack_frames=True,
         max_slice_nums=True,
     )

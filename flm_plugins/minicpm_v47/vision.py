@@ -54,8 +54,7 @@ class MiniCpmVision(Vision):
         canvas = cache(lambda slicing, cell, placeholder: lay_out_canvas(slicing, cell, markup, placeholder))
         layouts, numbers, tokens = [], count(), 0
         for picture in pictures:
-            cell = self._cell(picture.downsample_mode)
-            slicing = self._slicing(picture, cell)
+            slicing, cell = self._slicing(picture), self._cell(picture)
             if picture.time is None:
                 layouts.append(numbered(next(numbers), canvas(slicing, cell, self.placeholder), markup))
                 tokens += 1  # The template puts a newline after each.
@@ -79,7 +78,7 @@ class MiniCpmVision(Vision):
         return np.concatenate([origin, super().positions_after(layout, ids[newlines:])])
 
     def cut(self, picture: Picture) -> list[Pixels]:
-        return self._slicing(picture, self._cell(self.downsample_mode)).cut(picture.pixels)
+        return self._slicing(picture).cut(picture.pixels)
 
     def open_on_device(self, open_bucket: OpenBucket) -> NpuTower:
         return NpuTower(self, open_bucket)
@@ -116,12 +115,12 @@ class MiniCpmVision(Vision):
         x = s.gelu(s.dense(x, w.dense("linear_1", joined, joined, bias=True)), exact=True)
         return s.dense(x, w.dense("linear_2", joined, self._output_width, bias=True))
 
-    def _cell(self, mode: DownsampleMode) -> int:
+    def _cell(self, picture: Picture) -> int:
         """Return the side of the square of pixels behind one token."""
-        return self.tower.patch * math.prod(_MERGES[mode])
+        return self.tower.patch * math.prod(_MERGES[picture.downsample_mode])
 
-    def _slicing(self, picture: Picture, cell: int) -> Slicing:
-        slicing = plan_slicing(picture.size, picture.max_slices, self._scale, cell)
+    def _slicing(self, picture: Picture) -> Slicing:
+        slicing = plan_slicing(picture.size, picture.max_slices, self._scale, self._cell(picture))
         patches = max(math.prod(slicing.overview), math.prod(slicing.slice)) // self.tower.patch**2
         if patches > MAX_VIEW_PATCHES:
             height, width = picture.size

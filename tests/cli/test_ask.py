@@ -104,7 +104,7 @@ def test_the_toy_names_the_colours_of_a_video(toy_server, tmp_path):
     assert colours_in(done.stdout) == ["blue", "red", "green"]
 
 
-def test_stacked_frames_and_slices_are_those_of_the_server(toy_server, tmp_path):
+def test_the_modes_reach_the_model(toy_server, tmp_path):
     def asked(name, *flags, code=0):
         return flm("ask", tmp_path / name, "What?", *flags, "--json", "--url", toy_server.url, code=code)
 
@@ -113,8 +113,8 @@ def test_stacked_frames_and_slices_are_those_of_the_server(toy_server, tmp_path)
     assert answer["videos"][0]["times"] == [0, 0.2, 1, 1.2]
 
     Image.new("RGB", (900, 900)).save(tmp_path / "page.png")
-    usage = json.loads(asked("page.png", "--max-slice-nums", 2).stdout)["usage"]
-    assert usage["prompt_tokens_details"]["views_encoded"] == 3
+    usage = json.loads(asked("page.png", "--max-slice-nums", 2, "--downsample-mode", "4x").stdout)["usage"]
+    assert usage["prompt_tokens_details"]["views_encoded"] == 3 and usage["prompt_tokens"] > 3 * 240
     assert (
         "--detail does not go" in asked("page.png", "--max-slice-nums", 2, "--detail", "low", code=2).stderr
     )

@@ -76,6 +76,9 @@ CASES = {
     "stacked in threes": ask(user(stacked([picture(n, 90, 160) for n in range(8)], 3), "What happens?")),
     "stacked in fives": ask(user(stacked([picture(n, 160, 90) for n in range(9)], 5), "What happens?")),
     "36 slices": ask(user(picture(10, 2600, 2800, 36), "Read this page.")),
+    "4x": ask(user(picture(0, mode="4x"), "Read this.")),
+    "4x, sliced": ask(user(picture(11, 500, 700, 9, "4x"), picture(12, 41, 30, 9, "4x"), "Read this.")),
+    "4x, stacked": ask(user(stacked([picture(n, 90, 160, mode="4x") for n in range(4)], 3), "What moves?")),
     "thinking": ask(user(picture(9), "Why?"), thinking=True),
     "after a tool call": ask(
         user("Zoom in."),

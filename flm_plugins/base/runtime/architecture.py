@@ -54,7 +54,7 @@ class Vision(ABC):
     reuse_cell: int = 0
     """The side of the square of patches behind each row at `Scheme.end_reuse`; 0 if `build` has none."""
     downsample_mode: DownsampleMode = DEFAULT_DOWNSAMPLE_MODE
-    """The mode that `merges`, `cut` and `build` are for. `lay_out` is given pictures in every mode."""
+    """The mode that `merges` and `build` are for. `lay_out` and `cut` go by each picture's own mode."""
 
     @abstractmethod
     def lay_out(self, pictures: Sequence[Picture], markup: Markup) -> list[Layout]:
@@ -69,7 +69,7 @@ class Vision(ABC):
         """Describe the tower and projector: from `tower.embed` to an output named `embeddings`."""
 
     def in_mode(self, mode: DownsampleMode) -> "Vision":
-        """Return the `Vision` that cuts and encodes pictures in another mode that the model declares."""
+        """Return the `Vision` that describes the tower of another mode that the model declares."""
         raise NotImplementedError(f"{type(self).__name__} has no {mode} mode")
 
     def positions_after(self, layout: Layout, ids: Sequence[int]) -> Positions:

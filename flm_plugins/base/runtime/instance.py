@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Self
 
 from flm_plugins.base import (
+    DEFAULT_DOWNSAMPLE_MODE,
     Batchable,
     Check,
+    DownsampleMode,
     Event,
     Message,
     Options,
@@ -118,6 +120,7 @@ class Instance:
         status: dict[str, object] = {}
         if prepared := self.prepared:
             status["precision"] = prepared.precision()
+            status |= {f"precision_{mode}": each.facts() for mode, each in prepared.modes.choices.items()}
             if device := prepared.device():
                 status["device"] = device
             if self.engine:
@@ -138,21 +141,27 @@ class Instance:
         return Plan(steps, tokens, cached, size, prepare=self._preparation(prompt))
 
     def _preparation(self, prompt: Prompt) -> Callable[[], None] | None:
-        """What a prompt needs first, if anything: the model prepared, or a larger bucket compiled."""
+        """Return what a prompt needs first, if anything: the model, a larger bucket or a mode's tower."""
         vision, prepared = self._architecture.vision, self.prepared
+        modes = {view.picture.downsample_mode for view in prompt.views} - {DEFAULT_DOWNSAMPLE_MODE}
         patches = {
-            (view.stop - view.start) * math.prod(vision.merges) ** 2 for view in prompt.views if vision
+            (view.stop - view.start) * math.prod(vision.merges) ** 2
+            for view in prompt.views
+            if vision and view.picture.downsample_mode == DEFAULT_DOWNSAMPLE_MODE
         }
-        if prepared and not (
-            (tower := prepared.device_tower) and set(map(tower.bucket_for, patches)) - set(tower.sessions)
-        ):
-            return None
-        return partial(self._prepare_for, patches)
+        if prepared and modes <= prepared.modes.choices.keys():
+            tower = prepared.device_tower
+            if not tower or set(map(tower.bucket_for, patches)) <= tower.sessions.keys():
+                return None
+        return partial(self._prepare_for, patches, modes)
 
-    def _prepare_for(self, patches: set[int]) -> None:
-        if tower := self.prepare().device_tower:
+    def _prepare_for(self, patches: set[int], modes: set[DownsampleMode]) -> None:
+        prepared = self.prepare()
+        if tower := prepared.device_tower:
             for count in patches:
                 tower.session_for(count)
+        for mode in modes:
+            prepared.modes.tower(mode)
 
 
 class _Steps(Batchable):

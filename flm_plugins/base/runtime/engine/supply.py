@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from flm_plugins.base import Picture
+from flm_plugins.base import DEFAULT_DOWNSAMPLE_MODE, Picture
 
 from ..architecture import Pixels, Vision
 from ..checkpoint import Floats
@@ -53,9 +53,7 @@ class ViewSupply:
             return {}
         assert self._tower, "without a tower, every view must be in the cache"
         return {
-            view: Work(
-                pixels, self._base_of(view), keep=not view.base and view.picture.digest in self._wanted
-            )
+            view: Work(pixels, self._base_of(view), self._is_key(view), view.picture.downsample_mode)
             for view, pixels in zip(misses, self._pixels(misses, self._tower.vision), strict=True)
         }
 
@@ -88,9 +86,18 @@ class ViewSupply:
             part = embeddings[start - view.start : stop - view.start]
             rows[start - chunk.start : stop - chunk.start] = part
 
+    def _is_key(self, view: View) -> bool:
+        """Say whether later views may be encoded from this one. Only the default mode reuses."""
+        whole = not view.base and view.picture.downsample_mode == DEFAULT_DOWNSAMPLE_MODE
+        return whole and view.picture.digest in self._wanted
+
     def _drop_old_bases(self) -> None:
-        in_force = _key_frame(self._waiting[0].picture) if self._bases and self._waiting else None
-        self._bases = {key: held for key, held in self._bases.items() if held[0] == in_force}
+        in_force = set()
+        if self._bases and self._waiting:
+            # In a stacked video, a grid comes between the frames that share a key frame.
+            based = next((view for view in self._waiting if view.base), self._waiting[0])
+            in_force = {_key_frame(view.picture) for view in (self._waiting[0], based)}
+        self._bases = {key: held for key, held in self._bases.items() if held[0] in in_force}
 
     def _next_misses(self, needed: View, others: Collection[View]) -> list[View]:
         misses: list[View] = []

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from flm_plugins.base import DEFAULT_DOWNSAMPLE_MODE, DownsampleMode
 from flm_plugins.base.change import Mask, Sketch, changed_cells, sketch
 
 from ..architecture import Pixels, Vision
@@ -44,6 +45,7 @@ class Work:
     base: KeyView | None = None
     keep: bool = False
     """Whether a whole view is wanted as a `KeyView`."""
+    mode: DownsampleMode = DEFAULT_DOWNSAMPLE_MODE
 
 
 @dataclass(frozen=True)

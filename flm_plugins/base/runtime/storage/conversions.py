@@ -3,12 +3,14 @@
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from safetensors.numpy import load_file, save
 
-from flm_plugins.base import Options, Report
+from flm_plugins.base import DownsampleMode, Options, Report
 
 from ..architecture import Architecture
 from ..checkpoint import Checkpoint
@@ -47,10 +49,20 @@ class Conversions:
         self.report = report
         self.names = ["tower"] * (architecture.vision is not None) + ["decoder", "head"]
         self.folder = home / f"v{FORMAT}-{checkpoint.fingerprint}"
-        self._calibration = self.folder / "calibration"
+        self._tower_suffix = ""
+        """It keeps the folders of another mode's tower apart."""
         self._scratch = self.folder / "measuring.partial"
         self._measuring = False
         self.threads = options.threads or usable_cores()
+
+    def in_mode(self, mode: DownsampleMode) -> "Conversions":
+        """Return conversions whose tower is that mode's, with a calibration of its own."""
+        assert self.architecture.vision
+        other = copy(self)
+        other.architecture = replace(self.architecture, vision=self.architecture.vision.in_mode(mode))
+        other._tower_suffix, other._measuring = f"-{mode}", False
+        other.report = lambda *_: None  # The progress bar was for the start, which is over.
+        return other
 
     def tower(self, recipe: Recipe, *, reuses: bool = False) -> Tower | None:
         vision = self.architecture.vision
@@ -59,7 +71,7 @@ class Conversions:
     def decoder(self, recipe: Recipe) -> Decoder:
         decoder = Decoder(self.architecture.decoder, self.checkpoint, self._open("decoder", recipe))
         if recipe not in (EXACT, OBSERVED):
-            decoder.opening = Opening.from_arrays(load_file(self._calibration / _OPENING))
+            decoder.opening = Opening.from_arrays(load_file(self._calibration("decoder") / _OPENING))
         return decoder
 
     def head(self, recipe: Recipe) -> Head:
@@ -72,11 +84,11 @@ class Conversions:
     @property
     def calibrated(self) -> bool:
         """Only then can a part be converted to eight bits."""
-        return not damaged(self._calibration)
+        return not damaged(self._calibration("tower"))
 
     def calibrate(self, calibration: Calibration, opening: Opening) -> None:
         """The first is kept, so that a graph comes out the same whenever it is rebuilt."""
-        with building(self._calibration) as partial_folder:
+        with building(self._calibration("tower")) as partial_folder:
             if partial_folder:
                 (partial_folder / _CHANNELS).write_bytes(save(calibration))
                 (partial_folder / _OPENING).write_bytes(save(opening.arrays()))
@@ -134,7 +146,13 @@ class Conversions:
     def _name_of(self, part: str, recipe: Recipe) -> str:
         """Runtimes and processors of different ages may share a store, and their graphs differ."""
         unfused = part == "decoder" and not has_linear_attention()
-        return f"{part}-{recipe.name}{'-unfused' * unfused}{'-avx2' * saturates()}"
+        return f"{part}{self._suffix(part)}-{recipe.name}{'-unfused' * unfused}{'-avx2' * saturates()}"
+
+    def _calibration(self, part: str) -> Path:
+        return self.folder / f"calibration{self._suffix(part)}"
+
+    def _suffix(self, part: str) -> str:
+        return self._tower_suffix if part == "tower" else ""
 
     def _scheme(self, part: str, recipe: Recipe, path: Path, width: int) -> Scheme:
         if recipe.scheme in OPSETS:
@@ -142,7 +160,7 @@ class Conversions:
         if recipe in (EXACT, OBSERVED):
             return (Scheme if recipe == EXACT else Observed)(Graph(path), width)
         served, audit = (QuantisedTower, TowerAudit) if part == "tower" else (Quantised, Audit)
-        calibration = load_file(self._calibration / _CHANNELS)
+        calibration = load_file(self._calibration(part) / _CHANNELS)
         return (audit if recipe == AUDIT else served)(Graph(path), width, recipe, calibration)
 
     def _description(self, part: str) -> tuple[Callable[[Scheme, Weights], None], int, int]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 
-from flm_plugins.base import ModelError, Precision
+from flm_plugins.base import DEFAULT_DOWNSAMPLE_MODE, ModelError, Precision
 
 from ..architecture import text_positions
 from ..engine.caches import ViewCache
@@ -20,7 +20,7 @@ from ..storage.conversions import AUDIT, EXACT, OBSERVED, Conversions
 from .choice import BOUND, Choice, Recipes
 from .probes import Agreement, Probes, finite_kl
 from .reuse_proof import prove_reuse
-from .scenes import built_in_requests, stills
+from .scenes import built_in_requests, still_requests, stills
 from .step_down import layer_sites, mend_broken, step_down, whole_site
 
 _AIMS = (0.75, 0.5, 0.2)
@@ -53,6 +53,14 @@ def choose(
     return choice
 
 
+def choose_tower(conversions: Conversions, planner: Planner, served: Recipes) -> Choice:
+    """Find what `auto` uses for another mode's tower, in front of the `served` decoder and head."""
+    with conversions.measuring() as kept:
+        choice = TowerSearch(conversions, _probes(conversions, planner), served).run()
+        kept.append(choice.recipes)
+    return choice
+
+
 def calibrate(conversions: Conversions, planner: Callable[[], Planner]) -> None:
     """Unless that has been done."""
     if not conversions.calibrated:
@@ -62,6 +70,9 @@ def calibrate(conversions: Conversions, planner: Callable[[], Planner]) -> None:
 
 
 def _probes(conversions: Conversions, planner: Planner) -> Probes:
+    vision = conversions.architecture.vision
+    if vision and vision.downsample_mode != DEFAULT_DOWNSAMPLE_MODE:
+        return Probes(planner, still_requests(vision.downsample_mode))
     return Probes(planner, built_in_requests(pictures="tower" in conversions.names))
 
 
@@ -187,6 +198,26 @@ class Search:
             tick = partial(conversions.report, f"Measuring against fp32, pass {len(self._agreements) + 1}")
             self._agreements[key] = self._probes.compare(*model, tick)
         return self._agreements[key]
+
+
+class TowerSearch(Search):
+    """This search steps down the tower alone, within what the other parts leave of the bound."""
+
+    def __init__(self, conversions: Conversions, probes: Probes, served: Recipes) -> None:
+        super().__init__(conversions, probes)
+        self._served = served
+
+    def _candidates(self) -> Iterator[Recipes]:
+        tower, exact = Recipe("int8"), self._served | {"tower": EXACT}
+        yield exact | {"tower": tower}
+        others = self._mean_kl(exact)
+        for aim in _AIMS if others < BOUND else ():
+            found, blame = self._tower_audit, self._mean_kl(exact | {"tower": tower}) - others
+            sites, excess = layer_sites("tower", tower, found, blame), blame - aim * (BOUND - others)
+            changes = mend_broken(tower, found) or step_down(sites, excess).get("tower", {})
+            tower = tower.updated(changes).restated(found)
+            yield exact | {"tower": tower}
+        yield exact
 
 
 def _uniform(conversions: Conversions, scheme: str) -> Recipes:

@@ -1,29 +1,26 @@
 """Preparing a model. It ends in one stored `RunPlan`, which says how the model runs on this machine."""
 
-import hashlib
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
-import onnxruntime
-
-from flm_plugins.base import Check, ModelError, Options, Reuse
+from flm_plugins.base import Check, ModelError, Options
 
 from ..devices.accelerator import Accelerator
-from ..devices.cpu import cpu_features
 from ..devices.padded_tower import PaddedTower
 from ..devices.providers import CPU
 from ..devices.targets import Candidates, candidate_devices
 from ..engine.decoder import Decoder, Head
 from ..engine.prompt import Planner
 from ..engine.tower import Tower
-from ..graphs.quantisation.rounding import saturates
+from ..engine.tower_switch import TowerSwitch
 from ..storage.conversions import EXACT, Conversions
 from ..storage.folders import cached_json, delete
 from . import precision
-from .choice import BOUND, Choice, Recipes
+from .choice import Choice, Recipes
 from .invariance import is_batch_invariant
+from .modes import ModeTowers
+from .plan_path import plan_path
 from .trial import Trial, raise_if_the_hosts, run_trial
 
 log = logging.getLogger(__name__)
@@ -44,8 +41,11 @@ class RunPlan:
 class PreparedModel:
     """A plan with everything that it needs on disk, and its parts on a device opened."""
 
-    def __init__(self, conversions: Conversions, plan: RunPlan, candidates: Candidates, reuse: Reuse) -> None:
-        self.conversions, self.plan, self._reuse = conversions, plan, reuse
+    def __init__(
+        self, conversions: Conversions, plan: RunPlan, candidates: Candidates, options: Options
+    ) -> None:
+        self.conversions, self.plan, self._reuse = conversions, plan, options.reuse
+        self.modes = ModeTowers(conversions, plan.choice.recipes, options.precision)
         target = next((target for target in candidates.targets if str(target) == plan.device), None)
         self.accelerator = Accelerator(conversions, target) if target else None
         self._moved: Recipes = self.accelerator.recipes if self.accelerator else {}
@@ -86,7 +86,7 @@ class PreparedModel:
         if "tower" in recipes and not tower:
             tower = conversions.tower(recipes["tower"], reuses=self.reuses)
         decoder = self._device_decoder or conversions.decoder(recipes["decoder"])
-        return tower, decoder, conversions.head(recipes["head"])
+        return tower and TowerSwitch(tower, self.modes.tower), decoder, conversions.head(recipes["head"])
 
     def precision(self) -> dict[str, object]:
         choice, device = self.plan.choice, self.plan.device
@@ -112,7 +112,8 @@ class PreparedModel:
     def placement(self) -> dict[str, dict[str, object]]:
         """A session on the CPU has no other provider, so it needs no count."""
         placed = self.accelerator.placement if self.accelerator else {}
-        return {part: placed.get(part, {"kind": "cpu", "provider": CPU}) for part in self.plan.choice.recipes}
+        parts = [*self.plan.choice.recipes, *(f"tower_{mode}" for mode in self.modes.choices)]
+        return {part: placed.get(part, {"kind": "cpu", "provider": CPU}) for part in parts}
 
     def check(self) -> Check:
         facts = self.precision() | {"batched": "yes" if self.plan.batching else "no"} | self.device()
@@ -136,22 +137,25 @@ def prepare(
             conversions.convert(part, recipe)
         return RunPlan(choice, is_batch_invariant(conversions, choice.recipes))
 
-    plan = cached_json(_path(conversions, "cpu", options.precision), RunPlan, for_the_cpu, again=again)
+    plan = cached_json(plan_path(conversions, "cpu", options.precision), RunPlan, for_the_cpu, again=again)
     if options.precision != "fp32":
         precision.calibrate(conversions, planner)
     if again:
-        delete(path.parent for path in conversions.folder.glob("plan-devices-*/plan.json"))
+        for kind in ("devices", "mode"):
+            delete(path.parent for path in conversions.folder.glob(f"plan-{kind}-*/plan.json"))
     if not candidates.targets:
-        return PreparedModel(conversions, plan, candidates, options.reuse)
+        return PreparedModel(conversions, plan, candidates, options)
 
     keys = [target.key() for target in candidates.targets]
-    path = _path(conversions, "devices", options.precision, plan.choice.recipes, keys, candidates.required)
+    path = plan_path(
+        conversions, "devices", options.precision, plan.choice.recipes, keys, candidates.required
+    )
 
     def stored(*, again: bool) -> PreparedModel:
         found = cached_json(
             path, RunPlan, lambda: select_device(conversions, planner, plan, candidates), again=again
         )
-        return PreparedModel(conversions, found, candidates, options.reuse)
+        return PreparedModel(conversions, found, candidates, options)
 
     prepared = stored(again=False)
     try:
@@ -187,10 +191,3 @@ def select_device(
             batching = cpu.batching and "decoder" not in accelerator.recipes
             best, to_beat = RunPlan(cpu.choice, batching, device=str(target)), trial.speedup
     return replace(best, trials=trials)
-
-
-def _path(conversions: Conversions, kind: str, *wanted: object) -> Path:
-    """Changes with whatever a measurement on this machine depends on."""
-    facts = cpu_features(), saturates(), onnxruntime.__version__, BOUND, *wanted
-    key = hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
-    return conversions.folder / f"plan-{kind}-{key}" / "plan.json"

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from flm_plugins.base import Message, Picture, Request, Video
+from flm_plugins.base import DownsampleMode, Message, Picture, Request, Video
 from flm_plugins.base.change import with_key_frames
 
 _FOLDER = Path(__file__).with_name("pictures")
@@ -121,6 +121,15 @@ def recordings() -> tuple[Recording, ...]:
         clean = [scene.clip(0, 255).astype(np.uint8) for scene in scenes]
         found.append(Recording(_timed(frames), _timed(clean), noise))
     return tuple(found)
+
+
+def still_requests(mode: DownsampleMode) -> list[Request]:
+    """Return the questions about the stills alone, which are few enough to measure while a request waits."""
+    return [
+        request
+        for picture, scene in zip(stills(), _STILLS.values(), strict=True)
+        for request in _requests([replace(picture, downsample_mode=mode)], scene)
+    ]
 
 
 def stills() -> list[Picture]:
