@@ -21,7 +21,7 @@ from ..engine.tower import Tower, cells_to_encode, sketch_view
 from ..storage.conversions import EXACT, OBSERVED, Conversions
 from .choice import Recipes, ReuseProof
 from .probes import Probes, finite_kl
-from .scenes import Recording, recordings, video_requests
+from .scenes import StagedRecording, recordings, video_requests
 
 _NOISE_RANGE = 2
 """In standard deviations: the range within which a sensor's noise keeps 95 % of its values."""
@@ -44,7 +44,7 @@ def prove_reuse(conversions: Conversions, planner: Planner, recipes: Recipes) ->
     return ReuseProof(stale, replace(agreement, mean_kl=finite_kl(agreement.mean_kl)))
 
 
-def stale_cells(vision: Vision, recording: Recording) -> int:
+def stale_cells(vision: Vision, recording: StagedRecording) -> int:
     """Count the cells that are called unchanged although the scene has changed by more than the noise."""
     (key, *frames), (clean_key, *clean_frames) = (
         [vision.cut(picture)[0] for picture in pictures] for pictures in (recording.frames, recording.clean)

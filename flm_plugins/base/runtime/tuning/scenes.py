@@ -28,7 +28,7 @@ class Scene:
 
 
 @dataclass(frozen=True)
-class Recording:
+class StagedRecording:
     """A fixed camera's frames. The first is the key frame of the others."""
 
     frames: tuple[Picture, ...]
@@ -106,7 +106,7 @@ def video_requests() -> list[Request]:
 
 
 @cache
-def recordings() -> tuple[Recording, ...]:
+def recordings() -> tuple[StagedRecording, ...]:
     """A man crosses a fixed camera's view under steady light: twice by day, and then at night."""
     settings = (
         ("rocket.jpg", (66, 90), 1.4, 2),
@@ -119,7 +119,7 @@ def recordings() -> tuple[Recording, ...]:
         scenes = [_staged(background, size, left, light) for left in places]
         frames = [_shot(scene, noise, random) for scene in scenes]
         clean = [scene.clip(0, 255).astype(np.uint8) for scene in scenes]
-        found.append(Recording(_timed(frames), _timed(clean), noise))
+        found.append(StagedRecording(_timed(frames), _timed(clean), noise))
     return tuple(found)
 
 
