@@ -1,7 +1,8 @@
 """What reusing key frames does to SmolVLM2's real answers: `python -m benchmarks.reuse`.
 
-Each way of running is made to follow the greedy answers that fp32 gives on whole frames. No clip here had a
-part in choosing the test of change or the layers that reuse.
+Each way of running is made to follow the greedy answers that fp32 gives on whole frames. One of them is no
+reuse at all: it encodes whole frames that have the key frame's noise wherever nothing has changed. No clip
+here had a part in choosing the layers that reuse.
 """
 
 from collections.abc import Iterator
@@ -14,7 +15,11 @@ from PIL import Image, ImageDraw
 
 from flm_plugins.base import Message, Picture, Request, Video
 from flm_plugins.base.change import with_key_frames
+from flm_plugins.base.runtime.engine.caches import ViewCache
+from flm_plugins.base.runtime.graphs.quantisation.recipe import Recipe
+from flm_plugins.base.runtime.storage.conversions import EXACT
 from flm_plugins.base.runtime.tuning.probes import Agreement, Probes
+from flm_plugins.base.runtime.tuning.reuse_proof import encode_composites
 from flm_plugins.smolvlm import SmolVlm2
 
 from .material import Frames, clip, recorded, sample
@@ -22,6 +27,7 @@ from .precision import ignore
 from .workspace import model_dir_option, model_options, tiny_option
 
 FRAMES = 4
+INT8 = Recipe("int8")
 FILMS = "../../opencv4/html/cup.mp4.gz", "../../opencv4/html/box.mp4.gz"
 PLACES = "leuvenA.jpg", "building.jpg", "home.jpg", "stuff.jpg"
 QUESTIONS = {"Describe this video in detail.": 40} | {
@@ -43,18 +49,26 @@ QUESTIONS = {"Describe this video in detail.": 40} | {
     )
 }
 """With the most tokens in each answer."""
-WAYS = {"Reuse alone": ("fp32", True), "`int8` alone": ("int8", False), "Both": ("int8", True)}
+GROUPS = {
+    "hand": "Filmed by hand",
+    "small": "A figure 12 pixels tall",
+    "night": "A dim figure at night",
+    "lamp": "A lamp coming on",
+}
+STAGED = {
+    "small": {"light": 1, "noise": 2, "figure": (12, 20)},
+    "night": {"light": 0.15, "noise": 6, "figure": (70, 42)},
+    "lamp": {"light": 0.3, "noise": 4},
+}
+WAYS = "The key frame's noise alone", "Reuse alone", "`int8` alone", "Both"
 
 
-def groups(tiny: bool) -> dict[str, list[Frames]]:
-    """A tiny form has one clip in each."""
-    films, starts, places = (FILMS[:1], (0,), PLACES[:1]) if tiny else (FILMS, (0, 150), PLACES)
-    return {
-        "Filmed by hand": [clip(FRAMES, name, start=start, step=5) for name in films for start in starts],
-        "A figure 12 pixels tall": [_staged(place, light=1, noise=2, figure=(12, 20)) for place in places],
-        "A dim figure at night": [_staged(place, light=0.15, noise=6, figure=(70, 42)) for place in places],
-        "A lamp coming on": [_staged(place, light=0.3, noise=4) for place in places],
-    }
+def clips_of(group: str, tiny: bool) -> list[Frames]:
+    """A tiny form has one clip."""
+    if group in STAGED:
+        return [_staged(place, **STAGED[group]) for place in PLACES[: 1 if tiny else None]]
+    films, starts = (FILMS[:1], (0,)) if tiny else (FILMS, (0, 150))
+    return [clip(FRAMES, name, start=start, step=5) for name in films for start in starts]
 
 
 def _staged(place: str, light: float, noise: float, figure: tuple[int, int] | None = None) -> Frames:
@@ -82,21 +96,30 @@ def _requests(frames: Frames) -> Iterator[Request]:
 
 
 @click.command()
+@click.option(
+    "--group", "groups", type=click.Choice(GROUPS), multiple=True, default=tuple(GROUPS), help="Repeatable."
+)
 @model_dir_option
 @tiny_option
-def main(model_dir: Path | None, tiny: bool) -> None:
-    options = replace(model_options(SmolVlm2.name, model_dir, tiny=tiny), device="cpu")
-    parts = {}
-    for precision in ("fp32", "int8"):
-        model = SmolVlm2(replace(options, precision=precision))
-        model.prepare(ignore)
-        parts[precision] = model.instance().prepare().open()
+def main(groups: tuple[str, ...], model_dir: Path | None, tiny: bool) -> None:
+    model = SmolVlm2(replace(model_options(SmolVlm2.name, model_dir, tiny=tiny), device="cpu"))
+    model.prepare(ignore)
+    conversions = model.instance().conversions(ignore)
+    exact, rounded = ((conversions.decoder(each), conversions.head(each)) for each in (EXACT, INT8))
 
-    def measured(probes: Probes, precision: str, reuses: bool) -> Agreement:
-        tower, decoder, head = parts[precision]
-        assert tower
-        tower.reuses = reuses
-        return probes.compare(probes.encode(tower), decoder, head, ignore)
+    def measured(probes: Probes) -> list[Agreement]:
+        """One for each of the `WAYS`."""
+
+        def views(recipe: Recipe, *, reuses: bool) -> ViewCache:
+            return probes.encode(conversions.tower(recipe, reuses=reuses))
+
+        probes.record(views(EXACT, reuses=False), *exact, ignore)
+        return [
+            probes.compare(encode_composites(conversions.tower(EXACT), probes.views), *exact, ignore),
+            probes.compare(views(EXACT, reuses=True), *exact, ignore),
+            probes.compare(views(INT8, reuses=False), *rounded, ignore),
+            probes.compare(views(INT8, reuses=True), *rounded, ignore),
+        ]
 
     print(
         "| Clips | Yes-or-no questions |",
@@ -104,14 +127,11 @@ def main(model_dir: Path | None, tiny: bool) -> None:
     )
     print("|---" * (2 + len(WAYS)) + "|")
     found = []
-    for title, clips in groups(tiny).items():
-        probes = Probes(model.instance().planner, [each for frames in clips for each in _requests(frames)])
-        tower, decoder, head = parts["fp32"]
-        assert tower
-        tower.reuses = False
-        probes.record(probes.encode(tower), decoder, head, ignore)
-        found.append([measured(probes, *way) for way in WAYS.values()])
-        _print_row(title, len(clips), found[-1:])
+    for group in groups:
+        clips = clips_of(group, tiny)
+        requests = [request for frames in clips for request in _requests(frames)]
+        found.append(measured(Probes(model.instance().planner, requests)))
+        _print_row(GROUPS[group], len(clips), found[-1:])
     _print_row("All", len(clips), found)
 
 
