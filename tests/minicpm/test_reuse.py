@@ -16,8 +16,7 @@ from flm_plugins.base.runtime.graphs.quantisation.recipe import Recipe
 from flm_plugins.base.runtime.graphs.reuse import reuse_feeds
 from flm_plugins.base.runtime.storage.conversions import EXACT
 from flm_plugins.base.runtime.tuning.probes import Probes
-from flm_plugins.base.runtime.tuning.reuse_proof import encode_composites, prove_reuse
-from flm_plugins.base.runtime.tuning.scenes import video_requests
+from flm_plugins.base.runtime.tuning.reuse_proof import encode_composites
 from tests.cli.command import flm
 from tests.media.samples import video as video_file
 from tests.oracle.cases import ask, user
@@ -164,20 +163,14 @@ def test_the_check_fails_if_reuse_is_forced_and_leaves_one_changed_cell_stale(tm
     assert "stale" in automatic.facts["video"] and int(automatic.facts["video_stale_cells"]) > 0
 
 
-def test_a_decoder_that_answers_to_noise_is_not_held_against_reuse(small, tmp_path):
-    instance = open_model(small, tmp_path).instance()
-    conversions = instance.conversions(lambda *_: None)
-    assert (
-        prove_reuse(conversions, instance.planner, dict.fromkeys(conversions.names, EXACT)).objection is None
-    )
-
-    probes, model = (
-        Probes(instance.planner, video_requests()),
-        (conversions.decoder(EXACT), conversions.head(EXACT)),
-    )
-    probes.record(probes.encode(conversions.tower(EXACT)), *model, lambda *_: None)
-    composites = encode_composites(conversions.tower(EXACT), probes.views)
-    assert probes.compare(composites, *model, lambda *_: None).mean_kl > 0.01
+def test_the_reference_of_the_proof_has_what_changed_and_not_the_fresh_noise(fp32):
+    tower = fp32.instance().conversions(lambda *_: None).tower(EXACT)
+    frames = [shot(scene(), seed=0), shot(scene(), seed=1), FRAMES[2]]
+    views = Probes(fp32.instance().planner, [clip(frames)]).views
+    key, still, visited = map(encode_composites(tower, views).get, (view.key for view in views))
+    _, noisy, whole = tower.encode([tower.vision.cut(view.picture)[0] for view in views])
+    assert np.array_equal(still, key) and not np.array_equal(noisy, key)
+    assert distance(visited, whole) < 0.5 * distance(key, whole)
 
 
 def said(server, part):

@@ -15,7 +15,6 @@ from flm_plugins.base.change import with_key_frames
 
 _FOLDER = Path(__file__).with_name("pictures")
 _FRAME = 398, 224
-_LONG_ANSWER = 32
 
 
 @dataclass(frozen=True)
@@ -100,9 +99,16 @@ def built_in_requests(*, pictures: bool) -> list[Request]:
 
 
 def video_requests() -> list[Request]:
-    """Questions about the recordings that were made by day."""
-    videos = (Video(tuple(with_key_frames(day.frames)), len(day.frames)) for day in recordings()[:2])
-    return [request for video in videos for request in _requests([video], _VISIT)]
+    """Return questions about a whole recording, and about single frames in which the man has come or gone.
+
+    A single frame names a key frame that the model is not shown, as in `flm watch`. No other frame makes up
+    for what it lacks, so it tells most clearly when reuse goes too deep.
+    """
+    days = recordings()[:2]
+    clips = [tuple(with_key_frames(days[0].frames))]
+    for empty, _, visited, *_ in (day.frames for day in days):
+        clips += [(replace(visited, key_frame=empty),), (replace(empty, key_frame=visited),)]
+    return [request for frames in clips for request in _requests([Video(frames, len(frames))], _VISIT, 16)]
 
 
 @cache
@@ -136,9 +142,9 @@ def stills() -> list[Picture]:
     return [Picture(np.asarray(_open(name))) for name in _STILLS]
 
 
-def _requests(shown: Sequence[str | Picture | Video], scene: Scene) -> list[Request]:
+def _requests(shown: Sequence[str | Picture | Video], scene: Scene, long_answer: int = 32) -> list[Request]:
     short = {f"{question} Answer yes or no.": 1 for question in scene.short_questions}
-    questions = {scene.long_question: _LONG_ANSWER} | short
+    questions = {scene.long_question: long_answer} | short
     return [Request((Message("user", (*shown, question)),), tokens) for question, tokens in questions.items()]
 
 
