@@ -7,6 +7,8 @@ from tests.minicpm.colours import frames
 
 NPU = Provider(name=CPU, kind="npu", install="buy one", opset=17, cache="cache_dir", reserved=("cache_dir",))
 GPU = Provider(name=CPU, kind="gpu", install="buy one")
+HALF_GPU = Provider(name=CPU, kind="gpu", install="buy one", half_attention=True)
+"""Gets the graphs that CUDA does."""
 IDLE = Provider(name="AzureExecutionProvider", kind="npu", install="buy another")
 """Every stock wheel has this provider, and it takes no standard operator."""
 

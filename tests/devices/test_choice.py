@@ -17,7 +17,7 @@ from flm_plugins.base.runtime.engine.tower import Encoded
 from flm_plugins.base.runtime.graphs import Graph
 from flm_plugins.base.runtime.tuning.trial import Trial
 from tests.cli.command import flm
-from tests.devices.stand_in import GPU, IDLE, NPU, loaded, name_colours, prepare, toy
+from tests.devices.stand_in import GPU, HALF_GPU, IDLE, NPU, loaded, name_colours, prepare, toy
 from tests.support import TOY, free_port
 
 
@@ -48,7 +48,7 @@ def kinds(model):
     return {part: where["kind"] for part, where in model.status()["placement"].items()}
 
 
-@pytest.mark.parametrize(("provider", "decoder"), [(NPU, "cpu"), (GPU, "gpu")])
+@pytest.mark.parametrize(("provider", "decoder"), [(NPU, "cpu"), (GPU, "gpu"), (HALF_GPU, "gpu")])
 def test_auto_takes_a_device_that_is_right_and_faster(store, machine, provider, decoder):
     machine(provider)
     model = loaded(store)

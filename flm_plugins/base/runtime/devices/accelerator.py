@@ -9,6 +9,7 @@ import onnxruntime as ort
 
 from ..engine.decoder import Decoder
 from ..graphs.quantisation.recipe import Recipe
+from ..graphs.static import HALF_ATTENTION
 from ..storage.conversions import EXACT, Conversions
 from ..storage.folders import building, delete
 from ..tuning.choice import Recipes
@@ -31,7 +32,7 @@ class Accelerator:
         self.recipes: Recipes = {}
         """The graph of each part that moves."""
         if target.provider.kind == "gpu":
-            self.recipes["decoder"] = EXACT
+            self.recipes["decoder"] = Recipe(HALF_ATTENTION) if target.provider.half_attention else EXACT
         if conversions.architecture.vision:
             self.recipes["tower"] = Recipe(f"static-{target.provider.opset}")
         self.placement: dict[str, dict[str, object]] = {}

@@ -4,19 +4,28 @@ import numpy as np
 import onnxruntime as ort
 
 from ..checkpoint import Checkpoint, Floats
-from ..engine.decoder import Decoder
+from ..engine.state import DeviceDecoder
 from ..graphs import Llama
-from .sessions import Session
+from .placement import open_on, session_options
+from .sessions import Session, one_node
 from .targets import Target
 
+_TOKENS = np.array([2])
+"""A cache's axis."""
 
-class GpuDecoder(Decoder):
+
+class GpuDecoder(DeviceDecoder):
     def __init__(self, description: Llama, checkpoint: Checkpoint, session: Session, target: Target) -> None:
         super().__init__(description, checkpoint, session)
         self._device = target.provider.short_name
         # The buffers of a node that the GPU left to the CPU belong with that node.
         inputs = zip(session.get_inputs(), session.get_input_memory_infos(), strict=True)
         self._device_ids = {spec.name: memory.device_id for spec, memory in inputs if memory.name != "Cpu"}
+        self._pad = self._slice = None
+        if target.provider.plugin is None:  # A plugin's buffers serve only the session that made them.
+            token = next(iter(self.zeros("cache.").values()))
+            graphs = one_node("Pad", token, _TOKENS), one_node("Slice", token, _TOKENS, _TOKENS, _TOKENS)
+            self._pad, self._slice = (open_on(target, graph, session_options(1)) for graph in graphs)
 
     def hold(self, name: str, array: Floats) -> ort.OrtValue:
         if name not in self._device_ids:
@@ -33,3 +42,24 @@ class GpuDecoder(Decoder):
         array = np.empty(buffer.shape(), np.float32)
         ort.copy_tensors([buffer], [ort.OrtValue.ortvalue_from_numpy(array)])
         return array
+
+    def hold_cache(self, name: str, tokens: Floats, capacity: int) -> ort.OrtValue:
+        if not tokens.size:  # Kernels differ on whether nothing can be padded.
+            tokens = self.zeros(name)[name]
+        spare = capacity - tokens.shape[2]
+        if self._pad is None:
+            return self.hold(name, np.pad(tokens, [(0, 0), (0, 0), (0, spare), (0, 0)]))
+        binding = self._pad.io_binding()
+        binding.bind_cpu_input("x0", tokens)
+        binding.bind_cpu_input("x1", np.array([0, 0, 0, 0, 0, 0, spare, 0]))
+        where = (self._device, self._device_ids[name]) if name in self._device_ids else ("cpu", 0)
+        binding.bind_output("y", *where)
+        self._pad.run_with_iobinding(binding)
+        binding.clear_binding_inputs()  # The output keeps the binding alive.
+        return binding.get_outputs()[0]
+
+    def read_cache(self, name: str, buffer: ort.OrtValue, start: int, stop: int) -> Floats:
+        if self._slice is None:
+            return self.read(buffer)[:, :, start:stop].copy()
+        feeds = {"x0": buffer, "x1": np.array([start]), "x2": np.array([stop]), "x3": _TOKENS}
+        return np.array(self._slice.run(None, feeds)[0])

@@ -31,7 +31,7 @@ def session_options(threads: int) -> ort.SessionOptions:
     return options
 
 
-def open_on(target: Target, path: Path, options: ort.SessionOptions) -> Session:
+def open_on(target: Target, graph: Path | bytes, options: ort.SessionOptions) -> Session:
     name, providers = target.provider.name, None
     try:
         if target.provider.whole:
@@ -40,9 +40,7 @@ def open_on(target: Target, path: Path, options: ort.SessionOptions) -> Session:
             options.add_provider_for_devices([target.device], dict(target.options))
         else:
             providers = [(name, dict(target.options))]
-            if target.provider.short_name == "cuda":
-                ort.preload_dlls()  # Finds the CUDA and cuDNN that pip installed.
-        session = Session(path, options, providers, enable_fallback=False)
+        session = Session(graph, options, providers, enable_fallback=False)
     except Exception as error:  # ONNX Runtime's errors have no closer base class.
         raise ModelError(f"{name} did not open the graph: {str(error).strip()}") from error
     if name not in session.get_providers():

@@ -1,8 +1,10 @@
 """The execution providers, each with what its vendor's documentation asks for."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
+
+from . import cuda
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +25,11 @@ class Provider:
     """More options, for the stand-in that runs on the CPU. None if there is none."""
     emulator_switch: str | None = None
     """An environment variable without which the plugin does not list its stand-in."""
+    why_unusable: Callable[[Mapping[str, str]], str | None] = lambda options: None
+    """For a provider that the runtime lists whether or not its device is there."""
     opset: int = 20
+    half_attention: bool = False
+    """Whether its attention over remembered tokens exists in 16 bits only."""
     whole: bool = False
     """Whether it must take every node: ONNX Runtime is then forbidden to fall back to the CPU."""
     cache: Literal["context", "cache_dir", "load_config"] | None = None
@@ -70,9 +76,11 @@ PROVIDERS = (
     ),
     # https://onnxruntime.ai/docs/execution-providers/CUDA-ExecutionProvider.html
     Provider(
-        name="CUDAExecutionProvider",
+        name=cuda.NAME,
         kind="gpu",
         install="pip uninstall onnxruntime, then pip install 'onnxruntime-gpu[cuda,cudnn]'",
+        why_unusable=cuda.why_unusable,
+        half_attention=True,
     ),
     # https://pypi.org/project/onnxruntime-ep-webgpu/
     Provider(

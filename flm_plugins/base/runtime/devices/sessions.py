@@ -1,9 +1,10 @@
-"""Opening a graph on the CPU."""
+"""Opening a graph on the CPU, and what sessions on any device share."""
 
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+import onnx_ir as ir
 import onnxruntime as ort
 from numpy.typing import NDArray
 
@@ -15,6 +16,17 @@ def blank(spec: ort.NodeArg, free: int = 1) -> NDArray[Any]:
     kind = spec.type.removeprefix("tensor(").removesuffix(")")
     shape = [size if isinstance(size, int) else free for size in spec.shape]
     return np.zeros(shape, np.float32 if kind == "float" else kind)
+
+
+def one_node(operator: str, *examples: NDArray[Any]) -> bytes:
+    """A model from `x0`, `x1` and so on to `y`. Inputs have their examples' types and ranks, and any size."""
+    inputs = [
+        ir.val(f"x{index}", ir.DataType.from_numpy(x.dtype), [f"x{index}.{axis}" for axis in range(x.ndim)])
+        for index, x in enumerate(examples)
+    ]
+    node = ir.node(operator, inputs, outputs=[ir.val("y", inputs[0].dtype)])
+    graph = ir.Graph(inputs, node.outputs, nodes=[node], opset_imports={"": 17}, name=operator)
+    return bytes(ir.to_proto(ir.Model(graph, ir_version=10)).SerializeToString())
 
 
 def common_options(threads: int) -> ort.SessionOptions:

@@ -91,7 +91,7 @@ def candidate_devices(options: Options) -> Candidates:
         raise ModelError(f"There is no device {options.device!r}. Choose auto, cpu, npu, gpu, {names}.")
     reasons = ""
     for row in rows:
-        found = _find(row, emulate=wanted == row.short_name)
+        found = _find(row, options.provider_options, emulate=wanted == row.short_name)
         if isinstance(found, Target):
             if reserved := set(row.reserved) & set(options.provider_options):
                 raise ModelError(f"The option {min(reserved)} of {row.name} cannot be changed.")
@@ -111,10 +111,12 @@ def listing() -> list[Device]:
     return devices
 
 
-def _find(row: Provider, *, emulate: bool = False) -> Target | str:
-    """The provider's device, or why there is none."""
+def _find(row: Provider, more: Mapping[str, str] | None = None, *, emulate: bool = False) -> Target | str:
+    """The provider's device, or why there is none. The user's options, `more`, may say which device."""
     if row.plugin is None:
-        return Target(row, row.options) if row.name in ort.get_available_providers() else row.install
+        if row.name not in ort.get_available_providers():
+            return row.install
+        return row.why_unusable({**row.options, **(more or {})}) or Target(row, row.options)
     if importlib.util.find_spec(row.plugin) is None:
         return row.install
     if emulate and row.emulator_switch:

@@ -1,8 +1,9 @@
-"""What a decoder remembers of one sequence, and its plain form: fp32 keys and values, on any device."""
+"""What a decoder remembers of one sequence, and its plain form: unquantised keys and values, anywhere."""
 
 from abc import ABC, abstractmethod
 
 import numpy as np
+import onnxruntime as ort
 
 from ..architecture import Positions
 from ..checkpoint import Floats
@@ -39,6 +40,18 @@ class DecoderState(ABC):
         self.hidden = outputs[-1].copy()
 
 
+class DeviceDecoder(Decoder, ABC):
+    """Its buffers have to be copied to and from a device. Most of a cache is spare, and need not be."""
+
+    @abstractmethod
+    def hold_cache(self, name: str, tokens: Floats, capacity: int) -> ort.OrtValue:
+        """A buffer for the input `name` that starts with `tokens`, (1, groups, tokens, depth)."""
+
+    @abstractmethod
+    def read_cache(self, name: str, buffer: ort.OrtValue, start: int, stop: int) -> Floats:
+        """A copy of those tokens."""
+
+
 class PlainState(DecoderState):
     """The graph appends to `cache.*` buffers. Its rounding depends on how tokens are grouped into passes."""
 
@@ -49,13 +62,21 @@ class PlainState(DecoderState):
         """How many tokens the segments hold."""
         states = decoder.zeros("state.") | (snapshot.states if snapshot else {})
         self._states = {name: decoder.bind_in_place(binding, name, x.copy()) for name, x in states.items()}
-        self._caches = {}
-        for spec in decoder.inputs("cache."):
-            # The system lends pages as they are first written, so spare capacity costs nothing.
-            array = np.zeros((*spec.shape[:2], capacity, spec.shape[3]), np.float32)
-            if self.segments:
-                np.concatenate([s.arrays[spec.name] for s in self.segments], 2, array[:, :, : self.length])
-            self._caches[spec.name] = decoder.bind_in_place(binding, spec.name, array)
+        self._caches = {
+            name: self._open_cache(name, token, capacity) for name, token in decoder.zeros("cache.").items()
+        }
+
+    def _open_cache(self, name: str, token: Floats, capacity: int) -> ort.OrtValue:
+        decoder, parts = self.decoder, [token[:, :, :0], *(each.arrays[name] for each in self.segments)]
+        if isinstance(decoder, DeviceDecoder):
+            buffer = decoder.hold_cache(name, np.concatenate(parts, 2), capacity)
+            self._binding.bind_ortvalue_input(name, buffer)
+            self._binding.bind_ortvalue_output(f"{name}.next", buffer)
+            return buffer
+        # The system lends pages as they are first written, so spare capacity costs nothing.
+        array = np.zeros((*token.shape[:2], capacity, token.shape[3]), token.dtype)
+        np.concatenate(parts, 2, array[:, :, : self.length])
+        return decoder.bind_in_place(self._binding, name, array)
 
     def feed(self, embeddings: Floats, positions: Positions) -> Floats:
         length = np.array(self.length + len(embeddings), np.int32)
@@ -65,8 +86,12 @@ class PlainState(DecoderState):
         return outputs
 
     def snapshot(self) -> Snapshot:
-        read, new = self.decoder.read, np.s_[:, :, self._saved : self.length]
-        self.segments += (Segment({name: read(buffer)[new].copy() for name, buffer in self._caches.items()}),)
+        self.segments += (Segment({name: self._unsaved(name) for name in self._caches}),)
         self._saved = self.length
-        states = {name: read(buffer).copy() for name, buffer in self._states.items()}
+        states = {name: self.decoder.read(buffer).copy() for name, buffer in self._states.items()}
         return Snapshot(self.length, self.segments, states, self.hidden)
+
+    def _unsaved(self, name: str) -> Floats:
+        if isinstance(self.decoder, DeviceDecoder):
+            return self.decoder.read_cache(name, self._caches[name], self._saved, self.length)
+        return self.decoder.read(self._caches[name])[:, :, self._saved : self.length].copy()

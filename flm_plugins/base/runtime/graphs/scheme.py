@@ -13,6 +13,9 @@ Qkv = tuple[Value, Value, Value]
 class Scheme:
     """A subclass computes the same functions faster, or in the operators that some device takes."""
 
+    cache_type: type[np.floating] = np.float32
+    """Of a decoder's remembered keys and values."""
+
     def __init__(self, graph: Graph, width: int) -> None:
         self.graph = graph
         self.width = width
@@ -100,13 +103,13 @@ class Scheme:
         """A decoder's attention over new and remembered tokens. `groups` of heads share keys and values."""
         g = self.graph
         names = f"cache.{layer}.keys", f"cache.{layer}.values"
-        past = [g.input(name, (1, groups, "capacity", depth)) for name in names]
+        past = [g.input(name, (1, groups, "capacity", depth), self.cache_type) for name in names]
         lengths = g.input("last_index", (1,), np.int32), g.input("length", (), np.int32)
         mixed, *present = g.ops(
             3, "ms.GroupQueryAttention", *qkv, *past, *lengths, num_heads=heads, kv_num_heads=groups
         )
         for name, value in zip(names, present, strict=True):
-            g.output(f"{name}.next", value)
+            g.output(f"{name}.next", value, self.cache_type)
         return mixed
 
     def gelu_mlp(self, stream: Value, norm: Norm, up: Dense, down: Dense) -> Value:
