@@ -38,7 +38,8 @@ class MiniCpmVision(Vision):
         config.require("merger_times", 1)
         self._config, self._processor = config, processor
         self.downsample_mode, self.merges = mode, _MERGES[mode]
-        self.reuse_cell = 2 if mode == "16x" else 0
+        if mode == "16x":
+            self.reuse_cell, self.reuse_layers = 2, config["insert_layer_id"] + 1
         self.tower = Siglip(config["vision_config"], processor)
         self.placeholder = config["image_token_id"]
         self._video_placeholder: int = config["video_token_id"]

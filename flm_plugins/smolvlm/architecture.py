@@ -1,5 +1,6 @@
 """SmolVLM's parts: a SigLIP tower, a pixel shuffle with one projection, and a Llama decoder."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -33,6 +34,7 @@ class SmolVision(Vision):
 
     def __init__(self, config: Config, processor: Config) -> None:
         self.tower = Siglip(config["vision_config"], processor)
+        self.reuse_layers = math.ceil(self.tower.layers / 4)  # Later layers depend on far patches.
         self.merges = (config["scale_factor"],)
         self.placeholder = config["image_token_id"]
         self._tiling = Tiling(processor["max_image_size"]["longest_edge"], processor["size"]["longest_edge"])
@@ -61,7 +63,7 @@ class SmolVision(Vision):
         s.begin_reuse()
         for index in range(self.tower.layers):
             stream = self.tower.layer(s, w[f"encoder.layers.{index}"], stream)
-            if index == (self.tower.layers - 1) // 4:  # Later, a patch's features depend on far patches.
+            if index + 1 == self.reuse_layers:
                 stream = s.end_reuse(stream)
         # The patches arrive square by square, so the pixel shuffle is a reshape.
         joined = self.tower.width * self.merges[0] ** 2

@@ -2,6 +2,7 @@
 
 import base64
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,7 +16,9 @@ from flm_plugins.base.runtime.graphs.quantisation.quantised_tower import Quantis
 from flm_plugins.base.runtime.graphs.quantisation.recipe import Recipe
 from flm_plugins.base.runtime.graphs.reuse import reuse_feeds
 from flm_plugins.base.runtime.storage.conversions import EXACT
-from flm_plugins.base.runtime.tuning.probes import Probes
+from flm_plugins.base.runtime.tuning import reuse_proof
+from flm_plugins.base.runtime.tuning.choice import Choice, ReuseProof
+from flm_plugins.base.runtime.tuning.probes import Agreement, Probes
 from flm_plugins.base.runtime.tuning.reuse_proof import encode_composites
 from tests.cli.command import flm
 from tests.media.samples import video as video_file
@@ -48,10 +51,12 @@ def uncached(small, store):
     return load_model(small, store, "int8", reuse="on", **NO_CACHES)
 
 
+@pytest.mark.parametrize("layers", [None, 1])
 @pytest.mark.parametrize(("scheme", "rounding"), [("fp32", 1e-5), ("int8", 0.03), ("int8-block", 0.03)])
-def test_the_graph_puts_changed_cells_in_their_places(uncached, monkeypatch, scheme, rounding):
+def test_the_graph_puts_changed_cells_in_their_places(uncached, monkeypatch, scheme, rounding, layers):
     """Whichever cells of an unchanged view are encoded anew, the result is the key frame's."""
-    tower = uncached.instance().conversions(lambda *_: None).tower(Recipe(scheme), reuses=True)
+    recipe = Recipe(scheme, reuse_layers=layers)
+    tower = uncached.instance().conversions(lambda *_: None).tower(recipe, reuses=True)
     (view,) = tower.vision.cut(Picture(scene()))
     (key,) = tower.run([Work(view, keep=True)])
     cells = np.random.default_rng(0).random((12, 22)) < 0.3
@@ -161,6 +166,48 @@ def test_the_check_fails_if_reuse_is_forced_and_leaves_one_changed_cell_stale(tm
     automatic, forced = check("auto"), check("on")
     assert automatic.passed and not forced.passed
     assert "stale" in automatic.facts["video"] and int(automatic.facts["video_stale_cells"]) > 0
+
+
+def test_a_limit_takes_fewer_layers_from_the_key_frame_and_changes_no_picture(uncached):
+    conversions = uncached.instance().conversions(lambda *_: None)
+    towers = [conversions.tower(Recipe("int8", reuse_layers=limit), reuses=True) for limit in (None, 1)]
+    deep, shallow = (tower.run([Work(*tower.vision.cut(Picture(scene())), keep=True)])[0] for tower in towers)
+    assert np.array_equal(deep.embeddings, shallow.embeddings)
+    # Each layer keeps the same arrays, and the stream is one more.
+    assert len(deep.kept.state) - 1 == 2 * (len(shallow.kept.state) - 1)
+
+
+@pytest.mark.parametrize(("sound", "served"), [(0, None), (1, 1), (2, 2), (4, 4), (6, 6)])
+def test_reuse_that_strays_steps_down_to_the_most_layers_that_pass(monkeypatch, sound, served):
+    def prove(recipes):
+        layers = recipes["tower"].reuse_layers or 7
+        return ReuseProof(0, Agreement(0.005 if layers <= sound else 0.02, 1, 1, 0, 0))
+
+    prover = Mock(vision=Mock(reuse_layers=7), prove=Mock(side_effect=prove))
+    monkeypatch.setattr(reuse_proof, "ReuseProver", lambda *_: prover)
+    choice = reuse_proof.choose_reuse(None, None, Choice({"tower": Recipe("int8")}))
+    assert choice.video.objection and choice.recipes["tower"].reuse_layers == served
+    assert choice.shallow_video == (served and prove(choice.recipes)) and prover.prove.call_count <= 4
+
+
+def test_fewer_layers_are_served_and_stored_unless_reuse_is_forced(small, tmp_path, monkeypatch):
+    def prove(_, recipes):
+        return ReuseProof(0, Agreement(0.005 if recipes["tower"].reuse_layers else 0.02, 1, 1, 0, 0))
+
+    def served(reuse):
+        model = load_model(small, tmp_path, "int8", reuse=reuse)
+        tokens, progress = run(model, clip(FRAMES[:3]))
+        assert progress.views_reused > 1
+        return tokens, model.status()["precision"]
+
+    monkeypatch.setattr(reuse_proof.ReuseProver, "prove", prove)
+    tokens, facts = served("auto")
+    assert facts["video_layers"] == "1, since reuse in all 2 strays (mean KL 0.02)"
+    assert (facts["video"], facts["video_mean_kl"]) == ("only what changed is encoded", 0.005)
+    monkeypatch.delattr(reuse_proof.ReuseProver, "prove")  # The stored plan serves both from here on.
+    assert served("auto") == (tokens, facts)
+    deeper, forced = served("on")
+    assert deeper != tokens and forced["video_mean_kl"] == 0.02 and "video_layers" not in forced
 
 
 def test_the_reference_of_the_proof_has_what_changed_and_not_the_fresh_noise(fp32):

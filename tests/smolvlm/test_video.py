@@ -8,9 +8,8 @@ from PIL import Image
 
 from flm_core.settings import Settings
 from flm_plugins.base import Message, Options, Picture, Request, Video
-from flm_plugins.base.runtime.graphs import Scheme, Siglip
 from flm_plugins.base.runtime.storage.conversions import EXACT
-from flm_plugins.base.runtime.tuning.reuse_proof import prove_reuse
+from flm_plugins.base.runtime.tuning.reuse_proof import ReuseProver
 from flm_plugins.smolvlm import SmolVlm2
 from flm_plugins.smolvlm.narration import in_words
 from tests.media.samples import b64, saved
@@ -100,14 +99,13 @@ def test_it_says_true_things_of_real_recordings(video_weights, tmp_path):
     assert "restaurant" in cartoon and "walk" not in cartoon, cartoon
 
 
-def test_reuse_in_every_layer_fails_the_proof(video_weights, tmp_path, monkeypatch):
+def test_reuse_in_every_layer_fails_the_proof(video_weights, tmp_path):
     """Even with no rounding. The test above shows that a quarter of the layers pass."""
-    end_reuse, finish = Scheme.end_reuse, Siglip.finish
-    monkeypatch.setattr(Scheme, "end_reuse", lambda _, stream: stream)
-    monkeypatch.setattr(Siglip, "finish", lambda tower, s, w, x: finish(tower, s, w, end_reuse(s, x)))
     instance = SmolVlm2(Options(store=tmp_path, model_dir=Path(video_weights), threads=1)).instance()
     conversions = instance.conversions(lambda *_: None)
-    proof = prove_reuse(conversions, instance.planner, dict.fromkeys(conversions.names, EXACT))
+    vision = conversions.architecture.vision
+    vision.reuse_layers = vision.tower.layers
+    proof = ReuseProver(conversions, instance.planner).prove(dict.fromkeys(conversions.names, EXACT))
     assert proof.stale_cells == 0 and "strays" in proof.objection
 
 

@@ -53,6 +53,8 @@ class Vision(ABC):
     """The id of the token that a row of a view's embedding replaces."""
     reuse_cell: int = 0
     """The side of the square of patches behind each row at `Scheme.end_reuse`; 0 if `build` has none."""
+    reuse_layers: int = 0
+    """How many layers `build` runs before `Scheme.end_reuse`. If it is given, `auto` may settle for fewer."""
     downsample_mode: DownsampleMode = DEFAULT_DOWNSAMPLE_MODE
     """The mode that `merges` and `build` are for. `lay_out` and `cut` go by each picture's own mode."""
 

@@ -5,6 +5,8 @@ are its state as a key frame. Any other is given that state, and its changed pat
 each other and to the key frame's other patches, and then take their places among the key frame's rows.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -28,12 +30,22 @@ def whole_feeds(cells: int) -> dict[str, NDArray[np.generic]]:
     return {"unchanged": np.arange(0), "sources": np.arange(cells)}
 
 
+@dataclass(frozen=True)
+class ReuseLimit:
+    """This ends reuse sooner than the model would, while the stream still has a row for each patch."""
+
+    layers: int
+    cell_patches: int
+
+
 class Reuse:
     """Each method takes a matrix of the view's own, whose rows are `width` long."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._count = 0
+        self.layers = 0
+        """How many layers have reused the key frame so far."""
 
     def in_key_frame(self, x: Value, width: int, dtype: DTypeLike = np.float32) -> Value:
         """What `x` was in the key frame. It has no rows if there is none."""

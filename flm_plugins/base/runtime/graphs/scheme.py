@@ -3,7 +3,7 @@
 import numpy as np
 
 from .graph import Graph, Value
-from .reuse import Reuse
+from .reuse import Reuse, ReuseLimit
 from .weights import Dense, Norm
 
 Qkv = tuple[Value, Value, Value]
@@ -22,6 +22,7 @@ class Scheme:
         """Of the residual stream."""
         self.reuse: Reuse | None = None
         """Set while the stream holds only the patches that differ from a key frame's."""
+        self.reuse_limit: ReuseLimit | None = None
 
     def patches(self, layer: Dense) -> Value:
         """Start a tower's stream: the graph's input `patches`, through a layer that takes their bytes."""
@@ -32,12 +33,21 @@ class Scheme:
         """Call it before a tower's first layer, if its `Vision` has a `reuse_cell`."""
         self.reuse = Reuse(self.graph)
 
-    def end_reuse(self, stream: Value) -> Value:
+    def begin_layer(self, stream: Value) -> Value:
+        """A tower calls this before each layer. It ends reuse if that has gone as deep as it may."""
+        if self.reuse and (limit := self.reuse_limit):
+            if self.reuse.layers == limit.layers:
+                return self.end_reuse(stream, limit.cell_patches)
+            self.reuse.layers += 1
+        return stream
+
+    def end_reuse(self, stream: Value, cell_rows: int = 1) -> Value:
         """Give the stream the key frame's rows for the unchanged cells. Later layers run whole."""
         g, reuse, self.reuse = self.graph, self.reuse, None
         if reuse is None:
             return stream
-        return g.reshape(reuse.in_place(g.reshape(stream, -1, self.width), self.width), 1, -1, self.width)
+        cell = cell_rows * self.width
+        return g.reshape(reuse.in_place(g.reshape(stream, -1, cell), cell), 1, -1, self.width)
 
     def pool(self, stream: Value, count: int) -> Value:
         """The mean of each `count` rows. A tower that attends after merging rows must merge with this."""

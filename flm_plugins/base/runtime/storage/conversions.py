@@ -27,6 +27,7 @@ from ..graphs.quantisation.quantised import Quantised
 from ..graphs.quantisation.quantised_tower import QuantisedTower
 from ..graphs.quantisation.recipe import KEYS, Recipe
 from ..graphs.quantisation.rounding import saturates
+from ..graphs.reuse import ReuseLimit
 from ..graphs.static import OPSETS, Static
 from .folders import adopt, building, damaged, delete, delete_unless_locked, locked
 
@@ -109,6 +110,8 @@ class Conversions:
                     done += count
 
                 writer = self._scheme(part, recipe, partial_folder / "graph.onnx", width)
+                if recipe.reuse_layers is not None and (vision := self.architecture.vision):
+                    writer.reuse_limit = ReuseLimit(recipe.reuse_layers, vision.reuse_cell**2)
                 build(writer, Weights(self.checkpoint, on_read))
                 writer.graph.save()
                 self.report(label, size, size)

@@ -1,6 +1,6 @@
 """A recipe for each part of a model, and how well they agree with fp32."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..graphs.quantisation.recipe import KEYS, LADDER, Recipe
 from .probes import Agreement
@@ -29,9 +29,12 @@ class ReuseProof:
             return "reusing key frames leaves changed cells stale"
         return "reusing key frames strays beyond the bound" if self.agreement.mean_kl > BOUND else None
 
+    @property
+    def mean_kl(self) -> float:
+        return abs(round(self.agreement.mean_kl, 5))
+
     def facts(self) -> dict[str, object]:
-        mean_kl = abs(round(self.agreement.mean_kl, 5))
-        return {"video_stale_cells": self.stale_cells, "video_mean_kl": mean_kl, "bound": BOUND}
+        return {"video_stale_cells": self.stale_cells, "video_mean_kl": self.mean_kl, "bound": BOUND}
 
 
 @dataclass(frozen=True)
@@ -41,11 +44,22 @@ class Choice:
     """None if the scheme was named, and not measured."""
     rejected: tuple[str, ...] = ()
     video: ReuseProof | None = None
-    """None if key frames cannot be reused."""
+    """The proof of reuse in all the layers that the model offers. None if it cannot reuse key frames."""
+    shallow_video: ReuseProof | None = None
+    """If that strayed, the proof that passed in fewer layers. The tower's recipe says how many."""
 
     @property
     def within_bound(self) -> bool:
         return self.agreement is not None and self.agreement.mean_kl <= BOUND
+
+    def with_reuse_layers(self, layers: int | None) -> Recipes:
+        return self.recipes | {"tower": replace(self.recipes["tower"], reuse_layers=layers)}
+
+    def with_full_reuse(self) -> "Choice":
+        """Return the choice with reuse in all the layers that the model offers, whatever its proof says."""
+        if not self.shallow_video:
+            return self
+        return replace(self, recipes=self.with_reuse_layers(None), shallow_video=None)
 
     def facts(self) -> dict[str, object]:
         facts: dict[str, object] = {}

@@ -19,7 +19,7 @@ from ..graphs.quantisation.recipe import KEYS, Recipe
 from ..storage.conversions import AUDIT, EXACT, OBSERVED, Conversions
 from .choice import BOUND, Choice, Recipes
 from .probes import Agreement, Probes, finite_kl
-from .reuse_proof import prove_reuse
+from .reuse_proof import choose_reuse
 from .scenes import built_in_requests, still_requests, stills
 from .step_down import layer_sites, mend_broken, step_down, whole_site
 
@@ -48,7 +48,7 @@ def choose(
             if wanted != "fp32" and not conversions.calibrated:
                 record_reference(conversions, _probes(conversions, planner()))
         if wanted != "fp32" and vision and vision.reuse_cell:
-            choice = replace(choice, video=prove_reuse(conversions, planner(), choice.recipes))
+            choice = choose_reuse(conversions, planner(), choice)
         kept.append(choice.recipes)
     return choice
 

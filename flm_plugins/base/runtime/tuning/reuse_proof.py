@@ -8,9 +8,10 @@ sensor noise, so that comparison mostly measures how the decoder takes noise.
 """
 
 import sys
+from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from ..engine.caches import ViewCache
 from ..engine.prompt import Planner, View
 from ..engine.tower import Tower, cells_to_encode, sketch_view
 from ..storage.conversions import EXACT, OBSERVED, Conversions
-from .choice import Recipes, ReuseProof
+from .choice import Choice, Recipes, ReuseProof
 from .probes import Probes, finite_kl
 from .scenes import StagedRecording, recordings, video_requests
 
@@ -27,21 +28,40 @@ _NOISE_RANGE = 2
 """In standard deviations: the range within which a sensor's noise keeps 95 % of its values."""
 
 
-def prove_reuse(conversions: Conversions, planner: Planner, recipes: Recipes) -> ReuseProof:
-    """The model runs as it is served and its reference in fp32, so the bound covers rounding and reuse."""
-    probes = Probes(planner, video_requests())
-    tick = partial(conversions.report, "Measuring the reuse of key frames")
-    exact = conversions.tallying_tower(OBSERVED)  # Calibration has converted this fp32 graph already.
-    assert exact
-    vision, views = exact.vision, encode_composites(exact, probes.views)
-    del exact  # One fp32 part is in memory at a time.
-    probes.record(views, conversions.decoder(OBSERVED), conversions.head(EXACT), tick)
-    views = probes.encode(conversions.tower(recipes["tower"], reuses=True))
-    agreement = probes.compare(
-        views, conversions.decoder(recipes["decoder"]), conversions.head(recipes["head"]), tick
-    )
-    stale = sum(stale_cells(vision, recording) for recording in recordings())
-    return ReuseProof(stale, replace(agreement, mean_kl=finite_kl(agreement.mean_kl)))
+def choose_reuse(conversions: Conversions, planner: Planner, choice: Choice) -> Choice:
+    """Add the proof of reuse to the choice. If reuse strays, find the most layers in which it does not."""
+    prover = ReuseProver(conversions, planner)
+    prove = cache(lambda layers: prover.prove(choice.with_reuse_layers(layers)))
+    choice = replace(choice, video=(full := prove(None)))
+    if full.stale_cells or not full.objection:
+        return choice
+    # Errors grow with depth, and each try costs a conversion, so the search goes by halves.
+    fewer = range(1, prover.vision.reuse_layers)
+    if layers := bisect_left(fewer, True, key=lambda layers: bool(prove(layers).objection)):
+        return replace(choice, recipes=choice.with_reuse_layers(layers), shallow_video=prove(layers))
+    return choice
+
+
+class ReuseProver:
+    """It holds the answers of the fp32 model about composites, and compares others with them."""
+
+    def __init__(self, conversions: Conversions, planner: Planner) -> None:
+        self._conversions, self._probes = conversions, Probes(planner, video_requests())
+        self._tick = partial(conversions.report, "Measuring the reuse of key frames")
+        exact = conversions.tallying_tower(OBSERVED)  # Calibration has converted this fp32 graph already.
+        assert exact
+        self.vision, views = exact.vision, encode_composites(exact, self._probes.views)
+        del exact  # One fp32 part is in memory at a time.
+        self._probes.record(views, conversions.decoder(OBSERVED), conversions.head(EXACT), self._tick)
+        self._stale_cells = sum(stale_cells(self.vision, recording) for recording in recordings())
+
+    def prove(self, recipes: Recipes) -> ReuseProof:
+        """The model runs as it would be served, so the bound covers rounding and reuse together."""
+        conversions = self._conversions
+        views = self._probes.encode(conversions.tower(recipes["tower"], reuses=True))
+        decoder, head = conversions.decoder(recipes["decoder"]), conversions.head(recipes["head"])
+        agreement = self._probes.compare(views, decoder, head, self._tick)
+        return ReuseProof(self._stale_cells, replace(agreement, mean_kl=finite_kl(agreement.mean_kl)))
 
 
 def stale_cells(vision: Vision, recording: StagedRecording) -> int:

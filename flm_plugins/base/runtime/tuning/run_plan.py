@@ -17,7 +17,7 @@ from ..engine.tower_switch import TowerSwitch
 from ..storage.conversions import EXACT, Conversions
 from ..storage.folders import cached_json, delete
 from . import precision
-from .choice import Choice, Recipes
+from .choice import Choice, Recipes, ReuseProof
 from .invariance import is_batch_invariant
 from .modes import ModeTowers
 from .plan_path import plan_path
@@ -44,6 +44,8 @@ class PreparedModel:
     def __init__(
         self, conversions: Conversions, plan: RunPlan, candidates: Candidates, options: Options
     ) -> None:
+        if options.reuse == "on":
+            plan = replace(plan, choice=plan.choice.with_full_reuse())
         self.conversions, self.plan, self._reuse = conversions, plan, options.reuse
         self.modes = ModeTowers(conversions, plan.choice.recipes, options.precision)
         target = next((target for target in candidates.targets if str(target) == plan.device), None)
@@ -59,18 +61,23 @@ class PreparedModel:
         """Whether a video's frames are encoded only where they differ from their key frames."""
         return self._why_whole() is None
 
+    @property
+    def _proof(self) -> ReuseProof | None:
+        """The proof for the tower that is served."""
+        return self.plan.choice.shallow_video or self.plan.choice.video
+
     def _why_whole(self) -> str | None:
         if "tower" in self._moved:
             return "the device takes fixed shapes"
         if self._reuse == "off":
             return "--reuse is off"
-        if self.plan.choice.video is None:
+        if self._proof is None:
             return (
                 "fp32 is exact"
                 if self.plan.choice.recipes.get("tower") == EXACT
                 else "the model has no other way"
             )
-        return self.plan.choice.video.objection if self._reuse == "auto" else None
+        return self._proof.objection if self._reuse == "auto" else None
 
     def open_device(self) -> None:
         """Drivers change, so this raises unless the device still computes what it did in its trial."""
@@ -95,8 +102,13 @@ class PreparedModel:
         if "tower" in choice.recipes:
             why = self._why_whole()
             facts["video"] = f"whole frames are encoded: {why}" if why else "only what changed is encoded"
-        if choice.video and "tower" not in self._moved:
-            facts |= choice.video.facts()
+        if self._proof and "tower" not in self._moved:
+            facts |= self._proof.facts()
+            if choice.video and choice.shallow_video and (vision := self.conversions.architecture.vision):
+                facts["video_layers"] = (
+                    f"{choice.recipes['tower'].reuse_layers}, since reuse in all {vision.reuse_layers} "
+                    f"strays (mean KL {choice.video.mean_kl:.3g})"
+                )
         return facts
 
     def device(self) -> dict[str, object]:
@@ -120,7 +132,7 @@ class PreparedModel:
         for part, where in self.accelerator.placement.items() if self.accelerator else ():
             facts[f"{part}_placement"] = ", ".join(f"{key} {value}" for key, value in where.items())
         passed = self.accelerator is not None or self.plan.choice.within_bound
-        passed &= not (self.reuses and self.plan.choice.video and self.plan.choice.video.objection)
+        passed &= not (self.reuses and self._proof and self._proof.objection)
         return Check(passed, {key: str(value) for key, value in facts.items()})
 
 

@@ -65,7 +65,7 @@ class Siglip:
         return g.op("Add", s.patches(layer), positions)
 
     def layer(self, s: Scheme, w: Weights, stream: Value) -> Value:
-        stream = self.attend(s, w, stream)
+        stream = self.attend(s, w, s.begin_layer(stream))
         up = w.dense("mlp.fc1", self.width, self.mlp_width, bias=True)
         down = w.dense("mlp.fc2", self.mlp_width, self.width, bias=True)
         return s.graph.op("Add", stream, s.gelu_mlp(stream, self._norm(w, "layer_norm2"), up, down))

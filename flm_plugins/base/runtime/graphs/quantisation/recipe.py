@@ -1,4 +1,4 @@
-"""Which precision each site of a graph has."""
+"""Which precision each site of a graph has, and how deep a tower reuses key frames."""
 
 import hashlib
 import statistics
@@ -19,6 +19,8 @@ class Recipe:
 
     scheme: str
     exceptions: dict[str, str] = field(default_factory=dict)
+    reuse_layers: int | None = None
+    """The most layers of a tower that may reuse a key frame. None leaves that to the model."""
 
     def __getitem__(self, site: str) -> str:
         return self.exceptions.get(site, self.scheme)
@@ -40,7 +42,8 @@ class Recipe:
     def name(self) -> str:
         """For the folder that holds the graph."""
         digest = hashlib.sha256(repr(sorted(self.exceptions.items())).encode()).hexdigest()[:12]
-        return f"{self.scheme}-{digest}" if self.exceptions else self.scheme
+        name = f"{self.scheme}-{digest}" if self.exceptions else self.scheme
+        return name if self.reuse_layers is None else f"{name}-reuse-{self.reuse_layers}"
 
 
 def site_of(layers: Sequence[Dense]) -> str:
