@@ -41,6 +41,24 @@ def test_a_part_wins_over_the_request_and_raw_frames_keep_their_own_slices(toy_s
     )
 
 
+@pytest.mark.parametrize("option", [FINE, {"max_slice_nums": 9}, {"stack_frames": 3}])
+def test_an_option_beside_raw_frames_is_the_same_as_one_in_them(toy_server, option):
+    frames = np.zeros((3, 600, 900, 3), np.uint8)
+    plain, within = raw_part(frames, video=True), raw_part(frames, video=True, **option)
+    assert tokens(toy_server, plain | option) == tokens(toy_server, within) != tokens(toy_server, plain)
+
+
+def test_the_requests_rate_reaches_raw_frames_that_are_a_video(toy_server):
+    reply = toy_server.chat([raw_part(FRAMES[:3], video=True)], max_tokens=1, mm_processor_kwargs={"fps": 5})
+    assert reply.json()["videos"][0]["times"] == [0, 0.2, 0.4]
+
+
+@pytest.mark.parametrize("route", ["/v1/chat/completions", "/v1/responses", "/v1/decisions"])
+def test_a_mode_at_the_top_of_a_request_is_told_where_it_belongs(toy_server, route):
+    reply = toy_server.post(route, json=requests_about(PIXELS)[route] | FINE)
+    assert "belongs in mm_processor_kwargs" in error_of(reply)
+
+
 def test_every_form_of_a_video_is_stacked_alike(toy_server):
     def reply(part, **arguments):
         found = toy_server.chat(
@@ -86,6 +104,8 @@ def test_every_form_of_a_video_is_stacked_alike(toy_server):
             "image_raw.max_slice_nums: expected an integer from 1 to 9",
         ),
         (raw_part(FRAMES, stack_frames=3), {}, "image_raw.video: expected true, since stack_frames is set"),
+        (raw_part(FRAMES) | {"max_slice_nums": 36}, {}, "max_slice_nums: expected an integer from 1 to 9"),
+        (image_part(PIXELS), {"stack_frames": 3}, "stack_frames: it would change nothing"),
         (raw_part(FRAMES), {"stack_frames": 3}, "mm_processor_kwargs.stack_frames: it would change nothing"),
         (
             raw_part(FRAMES),

@@ -24,6 +24,8 @@ from flm_core.http.pictures import (
 from .draft import Body, PicturePart, Role
 
 _QWEN_NAMES = {"video_start": "start", "video_end": "end", "nframes": "max_frames"}
+_MODES = "max_slice_nums", "downsample_mode", "stack_frames"
+"""These may stand beside a part's own object, as well as in it."""
 _HOLDERS = {
     **{kind: kind for kind in ("text", "image_url", "image_raw", "video_url", "frames", "refusal")},
     "input_text": "text",
@@ -57,6 +59,8 @@ class PartSchema(Schema):
             beside = {_QWEN_NAMES.get(name, name): value for name, value in data.items()}
             url = given.get("url") or given.get("data")
             data = {"type": "video_url", "video_url": beside | given | {"url": url}}
+        elif kind in ("image_raw", "frames") and isinstance(data.get(kind), dict):
+            data = data | {kind: {name: data[name] for name in _MODES if name in data} | data[kind]}
         return super().before_load(data)
 
     @validates_schema
@@ -105,5 +109,5 @@ def _part(part: Body, origin: str) -> str | PicturePart:
         return as_text(given)
     if holder == "image_url" and isinstance(given, str):
         given = {"url": given, "detail": part.get("detail")}
-    beside = {name: part[name] for name in ("max_slice_nums", "downsample_mode") if name in part}
+    beside = {name: part[name] for name in _MODES if name in part}
     return PicturePart(origin, {"type": holder, holder: beside | given})

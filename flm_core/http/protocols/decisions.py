@@ -56,7 +56,10 @@ class DecisionRequest(Named, ProcessorFields):
     input = input_field(0)
     questions = fields.list_of(fields.nested(QuestionSchema), 1, MAX_QUESTIONS, required=True)
 
-    refused: ClassVar[Refusals] = {"instructions": ("they belong in a question, or a system message",)}
+    refused: ClassVar[Refusals] = {
+        **ProcessorFields.refused,
+        "instructions": ("they belong in a question, or a system message",),
+    }
 
 
 _schema = DecisionRequest()

@@ -1,13 +1,13 @@
 """`mm_processor_kwargs`, as vLLM names them: a request's defaults for its picture parts."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import marshmallow
 from marshmallow import pre_load
 
 from flm_core.http import fields
-from flm_core.http.fields import Schema
+from flm_core.http.fields import Refusals, Schema
 from flm_core.http.pictures import MAX_ITEMS, downsample_mode, file_slice_nums, stack_frames
 from flm_plugins.base import DEFAULT_DOWNSAMPLE_MODE, MAX_SLICES, RequestError
 
@@ -21,10 +21,11 @@ _MODES: Mapping[str, tuple[str, tuple[object, ...]]] = {
     "max_slice_nums": ("max_slice_nums", (1, MAX_SLICES)),
 }
 """For each key, the capability that it needs, and the values that every model takes."""
-_NOT_FOR_RAW = {
-    "stack_frames": 'raw frames are stacked only if their part says "video": true',
+_WHY_NOT_TAKEN = {
+    "stack_frames": 'only a video is stacked: a video_url, or raw frames whose part says "video": true',
     "max_slice_nums": f"raw frames take their own part's max_slice_nums, from 1 to {MAX_SLICES}",
 }
+"""Some parts do not take these keys. A value of 1 turns either off, so it asks for nothing."""
 
 
 class ProcessorArguments(Schema):
@@ -51,6 +52,8 @@ class ProcessorArguments(Schema):
 class ProcessorFields(Schema):
     mm_processor_kwargs = fields.nested(ProcessorArguments, load_default=dict)
 
+    refused: ClassVar[Refusals] = dict.fromkeys(_MODES, (f"it belongs in {_FIELD}, or in a part",))
+
 
 def mode_needs(arguments: Body, parts: Sequence[PicturePart]) -> dict[str, tuple[str, str]]:
     """Return each capability that the modes need, with the first field that asks for it and its value."""
@@ -68,14 +71,14 @@ def mode_needs(arguments: Body, parts: Sequence[PicturePart]) -> dict[str, tuple
 
 def apply_defaults(arguments: Body, parts: Sequence[PicturePart]) -> None:
     """Give the request's values to the parts that have none of their own."""
-    videos, rates = [each for each in parts if each.kind == "video_url"], arguments.get("fps", [])
+    videos, rates = [each for each in parts if _is_video(each)], arguments.get("fps", [])
     for video, fps in zip(videos, rates + rates[-1:] * len(videos), strict=False):
         video.fields.setdefault("fps", fps)
     for name in (name for name in _MODES if name in arguments):
         takers = [each for each in parts if _takes(each, name)]
-        if not takers and arguments[name] != 1 and any(each.kind in _RAW for each in parts):
+        if parts and not takers and arguments[name] != 1:
             field = f"{_FIELD}.{name}"
-            raise RequestError(f"{field}: it would change nothing, since {_NOT_FOR_RAW[name]}.", field)
+            raise RequestError(f"{field}: it would change nothing, since {_WHY_NOT_TAKEN[name]}.", field)
         for each in takers:
             if name != "max_slice_nums" or each.fields.get("detail") != "low":
                 each.fields.setdefault(name, arguments[name])
@@ -83,5 +86,9 @@ def apply_defaults(arguments: Body, parts: Sequence[PicturePart]) -> None:
 
 def _takes(part: PicturePart, name: str) -> bool:
     if name == "stack_frames":
-        return part.kind == "video_url" or part.fields.get("video", False)
+        return _is_video(part)
     return name != "max_slice_nums" or part.kind not in _RAW
+
+
+def _is_video(part: PicturePart) -> bool:
+    return part.kind == "video_url" or part.fields.get("video", False)

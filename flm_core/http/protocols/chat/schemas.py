@@ -93,6 +93,7 @@ class ChatRequest(CompletionFields, ToolFields, ProcessorFields):
 
     refused: ClassVar[Refusals] = {
         **CompletionFields.refused,
+        **ProcessorFields.refused,
         "functions": ("tools replaces it",),
         "function_call": ("tool_choice replaces it",),
         "audio": ("the models answer in text",),

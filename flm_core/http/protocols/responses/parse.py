@@ -73,6 +73,7 @@ class ResponseRequest(Named, SamplingFields, ToolFields, ProcessorFields):
 
     refused: ClassVar[Refusals] = {
         **SamplingFields.refused,
+        **ProcessorFields.refused,
         **dict.fromkeys(
             ("previous_response_id", "conversation", "prompt", "context_management"),
             ("the server stores nothing, so input must hold the whole conversation",),

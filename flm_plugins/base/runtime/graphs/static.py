@@ -1,28 +1,21 @@
-"""Graphs as accelerators want them.
+"""The tower as accelerators want it: standard operators, and shapes that are known when it is compiled.
 
-The tower has standard operators, and shapes that are known when it is compiled. A view is padded to a fixed
-number of patches. The padding fills whole windows and merges, and the input `mask` hides it from attention
-over all rows, so it never reaches a real row.
-
-The decoder is the plain one, but attends in half precision. CUDA has no other kernel for that, and would
-leave those layers to the CPU.
+A view is padded to a fixed number of patches. The padding fills whole windows and merges, and the input
+`mask` hides it from attention over all rows, so it never reaches a real row.
 """
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
 
 import numpy as np
-import onnx_ir as ir
 from numpy.typing import NDArray
 
 from ..checkpoint import Floats
-from .graph import Value
-from .scheme import Qkv, Scheme
+from .graph import Graph, Value
+from .scheme import Scheme
 from .weights import Dense, Norm
 
-HALF_ATTENTION = "fp16-attention"
-OPSETS = {"static-17": 17, "static-20": 20, HALF_ATTENTION: 21}
+OPSETS = {"static-17": 17, "static-20": 20}
 """The names of this scheme's graphs. Vendors differ in the opset that they want."""
 
 _MIDDLE = np.float32(127.5)
@@ -44,11 +37,9 @@ def padded(feeds: Mapping[str, NDArray[np.generic]], bucket: int) -> dict[str, N
 class Static(Scheme):
     """The weights stay fp32: the vendor's compiler lowers them. A session fixes the size `patches`."""
 
-    cache_type = np.float16
-
-    @cached_property
-    def _mask(self) -> Value:
-        return self.graph.input("mask", (1, 1, 1, "patches"))
+    def __init__(self, graph: Graph, width: int) -> None:
+        super().__init__(graph, width)
+        self._mask = graph.input("mask", (1, 1, 1, "patches"))
 
     def patches(self, layer: Dense) -> Value:
         # Weights that take bytes are too small for half precision, so the pixels come in from -1 to 1.
@@ -99,8 +90,3 @@ class Static(Scheme):
         shares = g.op("Softmax", scores if window else g.op("Add", scores, self._mask), axis=3)
         mixed = g.op("MatMul", shares, g.op("Transpose", values, perm=by_head))
         return self.write(g.reshape(g.op("Transpose", mixed, perm=by_head), 1, -1, self.width), out)
-
-    def causal_attention(self, qkv: Qkv, layer: int, heads: int, groups: int, depth: int) -> Value:
-        q, k, v = (self.graph.op("Cast", x, to=ir.DataType.FLOAT16) for x in qkv)
-        mixed = super().causal_attention((q, k, v), layer, heads, groups, depth)
-        return self.graph.op("Cast", mixed, to=ir.DataType.FLOAT)
