@@ -12,16 +12,16 @@ WIDTH, LABELS, LONGEST, LINE = 780, 140, 500, 20
 def chart(figures: Figures) -> str:
     shapes, y = [], 0
     for title, row in figures.items():
-        if len(row) < 2:
+        largest = max(figure.values[-1] for figure in row.values())
+        if len(row) < 2 or not largest:
             continue
         y += LINE * 3 // 2
         better = "more" if next(iter(row.values())).last.unit in MORE_IS_BETTER else "less"
         note = f'<tspan font-weight="normal" fill="#59636e"> ({better} is better)</tspan>'
         shapes.append(f'<text x="16" y="{y}" font-weight="bold">{escape(title)}{note}</text>')
-        scale = LONGEST / max(figure.values[-1] for figure in row.values())
         for name in (name for name in ENGINES if name in row):
             y += LINE
-            shapes += _bar(row[name], y, scale)
+            shapes += _bar(row[name], y, LONGEST / largest)
     size = f'width="{WIDTH}" height="{y + LINE}"'
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
     title = "<title>Medians by engine, with lines for the range of the repeats</title>"

@@ -51,3 +51,9 @@ def test_bars_are_to_scale(results):
     bars = ElementTree.fromstring(chart(results.figures())).findall("{*}rect[@x]")
     ours, theirs, our_rate, their_rate = (float(bar.get("width")) for bar in bars)
     assert (theirs / ours, our_rate / their_rate) == pytest.approx((3, 1.5), rel=0.01)
+
+
+def test_a_row_of_zeros_is_left_out_of_the_chart(results):
+    for engine in "flm-frames", "baseline":
+        results.add("Tokens guessed", engine, 0, "%")
+    assert "Tokens guessed" not in chart(results.figures())
