@@ -8,8 +8,9 @@ import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import ml_dtypes
 import numpy as np
@@ -21,6 +22,8 @@ from flm_plugins.base import ModelError
 Floats = NDArray[np.float32]
 
 WEIGHTS = "model.safetensors"
+_CACHED_ROWS = 16_384
+"""The same few thousand tokens are likely at nearly every step. Their rows take 32 MB for MiniCPM-V."""
 _DTYPES = {"BF16": np.dtype(ml_dtypes.bfloat16), "F16": np.dtype(np.float16), "F32": np.dtype(np.float32)}
 
 
@@ -86,6 +89,7 @@ class Checkpoint(Configuration):
             safe_open(self._path, "numpy")  # Checks the header against the file's size.
             self._file = self._path.open("rb", buffering=0)
             weakref.finalize(self, self._file.close)
+            self._read_row = lru_cache(_CACHED_ROWS)(partial(_read_at, self._file))
             self._written = os.fstat(self._file.fileno()).st_mtime_ns
             self._header = json.loads(self._file.read(int.from_bytes(self._file.read(8), "little")))
             self._header.pop("__metadata__", None)
@@ -118,11 +122,8 @@ class Checkpoint(Configuration):
         """Some rows of a matrix."""
         dtype, offset = self._locate(name, shape)
         size = shape[1] * dtype.itemsize
-        found = []
         with self._reading():
-            for index in indices:
-                self._file.seek(offset + index * size)
-                found.append(self._file.read(size))
+            found = [self._read_row(offset + index * size, size) for index in indices]
         return np.frombuffer(b"".join(found), dtype).astype(np.float32).reshape(-1, shape[1])
 
     @contextmanager
@@ -146,6 +147,11 @@ class Checkpoint(Configuration):
                 f"{self._path} has {name} as {entry['dtype']}; expected one of {', '.join(_DTYPES)}."
             )
         return _DTYPES[entry["dtype"]], self._data_start + entry["data_offsets"][0]
+
+
+def _read_at(file: BinaryIO, offset: int, size: int) -> bytes:
+    file.seek(offset)
+    return file.read(size)
 
 
 def _fingerprint(folder: Path) -> str:
