@@ -164,7 +164,7 @@ def test_the_check_fails_if_reuse_is_forced_and_leaves_one_changed_cell_stale(tm
     assert check("auto").facts["video"] == "only what changed is encoded"
     monkeypatch.setattr("flm_plugins.base.runtime.engine.tower.changed_cells", all_but_the_middle_one)
     automatic, forced = check("auto"), check("on")
-    assert automatic.passed and not forced.passed
+    assert automatic.passed and not forced.passed and "stale" in forced.facts["video"]
     assert "stale" in automatic.facts["video"] and int(automatic.facts["video_stale_cells"]) > 0
 
 

@@ -104,7 +104,10 @@ class PreparedModel:
             facts["video"] = f"whole frames are encoded: {why}" if why else "only what changed is encoded"
         if self._proof and "tower" not in self._moved:
             facts |= self._proof.facts()
-            if choice.video and choice.shallow_video and (vision := self.conversions.architecture.vision):
+            if self.reuses and self._proof.objection:
+                facts["video"] = f"--reuse on encodes only what changed, although {self._proof.objection}"
+            vision = self.conversions.architecture.vision
+            if self.reuses and vision and choice.video and choice.shallow_video:
                 facts["video_layers"] = (
                     f"{choice.recipes['tower'].reuse_layers}, since reuse in all {vision.reuse_layers} "
                     f"strays (mean KL {choice.video.mean_kl:.3g})"
