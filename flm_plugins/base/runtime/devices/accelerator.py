@@ -8,8 +8,8 @@ import msgspec
 import onnxruntime as ort
 
 from ..engine.decoder import Decoder
+from ..graphs.half_attention import HALF_ATTENTION
 from ..graphs.quantisation.recipe import Recipe
-from ..graphs.static import HALF_ATTENTION
 from ..storage.conversions import EXACT, Conversions
 from ..storage.folders import building, delete
 from ..tuning.choice import Recipes

@@ -21,10 +21,10 @@ def why_unusable(options: Mapping[str, str]) -> str | None:
 
 @cache
 def _try(options: frozenset[tuple[str, str]]) -> str | None:
-    with redirect_stdout(io.StringIO()) as printed:  # Its complaints would land in a command's output.
-        ort.preload_dlls()  # Finds the CUDA and cuDNN that pip installed.
     x, settings = np.ones(1, np.float32), common_options(1)
     try:
+        with redirect_stdout(io.StringIO()) as printed:  # Its complaints would land in a command's output.
+            ort.preload_dlls()  # Finds the CUDA and cuDNN that pip installed.
         session = Session(one_node("Neg", x), settings, [(NAME, dict(options))], enable_fallback=False)
         if NAME not in session.get_providers():
             missing = ", ".join(re.findall(r"Failed to load (\S+):", printed.getvalue()))

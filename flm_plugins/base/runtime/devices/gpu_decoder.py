@@ -1,20 +1,21 @@
 """A decoder whose state stays on the GPU between steps."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnxruntime as ort
 
 from ..checkpoint import Checkpoint, Floats
-from ..engine.state import DeviceDecoder
+from ..engine.decoder import Decoder
 from ..graphs import Llama
 from .placement import open_on, session_options
 from .sessions import Session, one_node
 from .targets import Target
 
-_TOKENS = np.array([2])
-"""A cache's axis."""
+_TOKEN_AXIS = np.array([2])
 
 
-class GpuDecoder(DeviceDecoder):
+class GpuDecoder(Decoder):
     def __init__(self, description: Llama, checkpoint: Checkpoint, session: Session, target: Target) -> None:
         super().__init__(description, checkpoint, session)
         self._device = target.provider.short_name
@@ -23,8 +24,9 @@ class GpuDecoder(DeviceDecoder):
         self._device_ids = {spec.name: memory.device_id for spec, memory in inputs if memory.name != "Cpu"}
         self._pad = self._slice = None
         if target.provider.plugin is None:  # A plugin's buffers serve only the session that made them.
-            token = next(iter(self.zeros("cache.").values()))
-            graphs = one_node("Pad", token, _TOKENS), one_node("Slice", token, _TOKENS, _TOKENS, _TOKENS)
+            # Most of a cache is spare. These graphs let only the tokens in use travel to and from the GPU.
+            cache, integers = next(iter(self.zeros("cache.").values())), np.zeros(1, np.int64)
+            graphs = one_node("Pad", cache, integers), one_node("Slice", cache, *[integers] * 3)
             self._pad, self._slice = (open_on(target, graph, session_options(1)) for graph in graphs)
 
     def hold(self, name: str, array: Floats) -> ort.OrtValue:
@@ -43,12 +45,13 @@ class GpuDecoder(DeviceDecoder):
         ort.copy_tensors([buffer], [ort.OrtValue.ortvalue_from_numpy(array)])
         return array
 
-    def hold_cache(self, name: str, tokens: Floats, capacity: int) -> ort.OrtValue:
+    def hold_cache(self, name: str, parts: Sequence[Floats], capacity: int) -> ort.OrtValue:
+        if self._pad is None:
+            return super().hold_cache(name, parts, capacity)
+        tokens = np.concatenate(parts, 2)
         if not tokens.size:  # Kernels differ on whether nothing can be padded.
             tokens = self.zeros(name)[name]
         spare = capacity - tokens.shape[2]
-        if self._pad is None:
-            return self.hold(name, np.pad(tokens, [(0, 0), (0, 0), (0, spare), (0, 0)]))
         binding = self._pad.io_binding()
         binding.bind_cpu_input("x0", tokens)
         binding.bind_cpu_input("x1", np.array([0, 0, 0, 0, 0, 0, spare, 0]))
@@ -58,8 +61,8 @@ class GpuDecoder(DeviceDecoder):
         binding.clear_binding_inputs()  # The output keeps the binding alive.
         return binding.get_outputs()[0]
 
-    def read_cache(self, name: str, buffer: ort.OrtValue, start: int, stop: int) -> Floats:
+    def read_cache(self, buffer: ort.OrtValue, start: int, stop: int) -> Floats:
         if self._slice is None:
-            return self.read(buffer)[:, :, start:stop].copy()
-        feeds = {"x0": buffer, "x1": np.array([start]), "x2": np.array([stop]), "x3": _TOKENS}
+            return super().read_cache(buffer, start, stop)
+        feeds = {"x0": buffer, "x1": np.array([start]), "x2": np.array([stop]), "x3": _TOKEN_AXIS}
         return np.array(self._slice.run(None, feeds)[0])

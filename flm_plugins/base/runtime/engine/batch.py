@@ -18,7 +18,7 @@ from ..checkpoint import Floats
 from ..graphs.layers.packing import Packing
 from ..graphs.quantisation.attention import BLOCK, WINDOW_STEP, attention_feeds, key_rotation, quantise_block
 from ..graphs.quantisation.rounding import rotate
-from .decoder import Decoder
+from .decoder import Decoder, bind_in_place
 from .prompt import LONGEST_CHUNK
 from .snapshot import Arrays, Segment, Snapshot
 from .state import DecoderState, PlainState
@@ -194,7 +194,7 @@ class Batch:
         binding = self.decoder.session.io_binding()
         recent = dict(zip(self._recent_names, self._recent, strict=True))
         for name, array in (self.states.first(len(self.members)) | recent).items():
-            self.decoder.bind_in_place(binding, name, array)
+            bind_in_place(binding, name, self.decoder.hold(name, array))
         # Older runtimes cannot multiply by no blocks, so until there is one they get one that nobody reads.
         for name, array in self._blocks.first(self._blocks.count or 1).items():
             binding.bind_cpu_input(name, array)

@@ -1,6 +1,6 @@
 """The sessions that turn tokens into hidden rows, and hidden rows into logits."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import onnxruntime as ort
@@ -59,12 +59,6 @@ class Decoder:
         self.session.run_with_iobinding(binding)
         return hidden
 
-    def bind_in_place(self, binding: ort.IOBinding, name: str, array: Floats) -> ort.OrtValue:
-        buffer = self.hold(name, array)
-        binding.bind_ortvalue_input(name, buffer)
-        binding.bind_ortvalue_output(f"{name}.next", buffer)
-        return buffer
-
     def hold(self, name: str, array: Floats) -> ort.OrtValue:
         """The array as a buffer, in the memory from which the session reads the input `name`."""
         return ort.OrtValue.ortvalue_from_numpy(array)
@@ -72,6 +66,25 @@ class Decoder:
     def read(self, buffer: ort.OrtValue) -> Floats:
         """What a buffer holds; on the CPU, not a copy."""
         return np.asarray(buffer.numpy())
+
+    def hold_cache(self, name: str, parts: Sequence[Floats], capacity: int) -> ort.OrtValue:
+        """Return a buffer for `capacity` tokens that starts with `parts`, each (1, groups, tokens, depth)."""
+        _, groups, _, depth = parts[0].shape
+        # The system lends pages as they are first written, so spare capacity costs nothing.
+        array = np.zeros((1, groups, capacity, depth), parts[0].dtype)
+        np.concatenate(parts, 2, array[:, :, : sum(part.shape[2] for part in parts)])
+        return self.hold(name, array)
+
+    def read_cache(self, buffer: ort.OrtValue, start: int, stop: int) -> Floats:
+        """Return a copy of those tokens."""
+        return self.read(buffer)[:, :, start:stop].copy()
+
+
+def bind_in_place(binding: ort.IOBinding, name: str, buffer: ort.OrtValue) -> ort.OrtValue:
+    """Have a pass read the input `name` from the buffer, and write its next value over it."""
+    binding.bind_ortvalue_input(name, buffer)
+    binding.bind_ortvalue_output(f"{name}.next", buffer)
+    return buffer
 
 
 def build_head(description: Llama, s: Scheme, weights: Weights) -> None:

@@ -8,7 +8,7 @@ import onnxruntime as ort
 from ..architecture import Positions
 from ..checkpoint import Floats
 from ..graphs.layers.packing import Packing
-from .decoder import Decoder
+from .decoder import Decoder, bind_in_place
 from .snapshot import Arrays, Segment, Snapshot
 
 
@@ -40,18 +40,6 @@ class DecoderState(ABC):
         self.hidden = outputs[-1].copy()
 
 
-class DeviceDecoder(Decoder, ABC):
-    """Its buffers have to be copied to and from a device. Most of a cache is spare, and need not be."""
-
-    @abstractmethod
-    def hold_cache(self, name: str, tokens: Floats, capacity: int) -> ort.OrtValue:
-        """A buffer for the input `name` that starts with `tokens`, (1, groups, tokens, depth)."""
-
-    @abstractmethod
-    def read_cache(self, name: str, buffer: ort.OrtValue, start: int, stop: int) -> Floats:
-        """A copy of those tokens."""
-
-
 class PlainState(DecoderState):
     """The graph appends to `cache.*` buffers. Its rounding depends on how tokens are grouped into passes."""
 
@@ -61,22 +49,16 @@ class PlainState(DecoderState):
         self._saved = self.length
         """How many tokens the segments hold."""
         states = decoder.zeros("state.") | (snapshot.states if snapshot else {})
-        self._states = {name: decoder.bind_in_place(binding, name, x.copy()) for name, x in states.items()}
+        self._states = {
+            name: bind_in_place(binding, name, decoder.hold(name, x.copy())) for name, x in states.items()
+        }
         self._caches = {
             name: self._open_cache(name, token, capacity) for name, token in decoder.zeros("cache.").items()
         }
 
     def _open_cache(self, name: str, token: Floats, capacity: int) -> ort.OrtValue:
-        decoder, parts = self.decoder, [token[:, :, :0], *(each.arrays[name] for each in self.segments)]
-        if isinstance(decoder, DeviceDecoder):
-            buffer = decoder.hold_cache(name, np.concatenate(parts, 2), capacity)
-            self._binding.bind_ortvalue_input(name, buffer)
-            self._binding.bind_ortvalue_output(f"{name}.next", buffer)
-            return buffer
-        # The system lends pages as they are first written, so spare capacity costs nothing.
-        array = np.zeros((*token.shape[:2], capacity, token.shape[3]), token.dtype)
-        np.concatenate(parts, 2, array[:, :, : self.length])
-        return decoder.bind_in_place(self._binding, name, array)
+        parts = [token[:, :, :0], *(each.arrays[name] for each in self.segments)]
+        return bind_in_place(self._binding, name, self.decoder.hold_cache(name, parts, capacity))
 
     def feed(self, embeddings: Floats, positions: Positions) -> Floats:
         length = np.array(self.length + len(embeddings), np.int32)
@@ -86,12 +68,9 @@ class PlainState(DecoderState):
         return outputs
 
     def snapshot(self) -> Snapshot:
-        self.segments += (Segment({name: self._unsaved(name) for name in self._caches}),)
+        unsaved = self._saved, self.length
+        arrays = {name: self.decoder.read_cache(buffer, *unsaved) for name, buffer in self._caches.items()}
+        self.segments += (Segment(arrays),)
         self._saved = self.length
         states = {name: self.decoder.read(buffer).copy() for name, buffer in self._states.items()}
         return Snapshot(self.length, self.segments, states, self.hidden)
-
-    def _unsaved(self, name: str) -> Floats:
-        if isinstance(self.decoder, DeviceDecoder):
-            return self.decoder.read_cache(name, self._caches[name], self._saved, self.length)
-        return self.decoder.read(self._caches[name])[:, :, self._saved : self.length].copy()

@@ -20,6 +20,7 @@ from ..engine.decoder import Decoder, Head, build_head
 from ..engine.snapshot import Opening
 from ..engine.tower import TallyingTower, Tower
 from ..graphs import Graph, Scheme, Weights
+from ..graphs.half_attention import HALF_ATTENTION, HalfAttention
 from ..graphs.ort_1_23 import has_linear_attention
 from ..graphs.quantisation.audit import Audit, TowerAudit
 from ..graphs.quantisation.calibration import Calibration, Observed
@@ -160,6 +161,8 @@ class Conversions:
     def _scheme(self, part: str, recipe: Recipe, path: Path, width: int) -> Scheme:
         if recipe.scheme in OPSETS:
             return Static(Graph(path, OPSETS[recipe.scheme]), width)
+        if recipe.scheme == HALF_ATTENTION:
+            return HalfAttention(Graph(path), width)
         if recipe in (EXACT, OBSERVED):
             return (Scheme if recipe == EXACT else Observed)(Graph(path), width)
         served, audit = (QuantisedTower, TowerAudit) if part == "tower" else (Quantised, Audit)
