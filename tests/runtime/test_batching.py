@@ -131,7 +131,7 @@ def test_a_picture_that_cannot_be_cut_fails_its_own_prompt_alone(load, monkeypat
     model, requests = load(threads=2, **NO_CACHES), [Request((user(p, "Who?"),), 2, GREEDY) for p in (A, B)]
     expected, cut = tokens_of(model.generate(requests[0])), MiniCpmVision.cut
     monkeypatch.setattr(
-        MiniCpmVision, "cut", lambda vision, shown: cut(vision, shown) if shown is A else 1 / 0
+        MiniCpmVision, "cut", lambda vision, shown: cut(vision, shown) if shown.pixels is A.pixels else 1 / 0
     )
     sound, broken = together(model, requests)
     assert tokens_of(sound) == expected
