@@ -28,11 +28,13 @@ def test_no_pair_of_weights_can_saturate(weight):
 
 ON_THE_PROCESSOR = """
 import json, pathlib, sys
+from unittest import mock
 from flm_plugins.base.runtime.graphs.quantisation.rounding import saturates
 from flm_plugins.base.runtime.tuning import precision
 from tests.devices.stand_in import loaded, name_colours
 
-precision._video_agreement = lambda *_: None  # It has the same products, and takes minutes under emulation.
+# The proof of reuse has the same products, and takes minutes under emulation.
+mock.patch.object(precision, "choose_reuse", lambda conversions, planner, choice: choice).start()
 model = loaded(pathlib.Path(sys.argv[1]))
 print(json.dumps([saturates(), model.status()["precision"], name_colours(model, "red blue")]))
 """
