@@ -80,6 +80,17 @@ def test_what_changed_is_seen_even_after_a_blank_key_frame(uncached, scheme):
     assert distance(partial.embeddings[tokens], exact) < 0.3 * distance(key.embeddings[tokens], exact)
 
 
+@pytest.mark.parametrize(("grey", "cells"), [(20, 9), (120, 1)])
+def test_in_the_dark_the_cells_around_a_change_are_encoded_too(uncached, grey, cells):
+    tower = uncached.instance().conversions(lambda *_: None).tower(Recipe("int8"), reuses=True)
+    empty = np.full((336, 616, 3), grey, np.uint8)
+    visited = empty.copy()
+    visited[120:132, 288:300] += 80
+    (key,) = tower.run([Work(empty, keep=True)])
+    assert tower.run([Work(visited, key.kept)])[0].reused == pytest.approx(1 - cells / (12 * 22))
+    assert tower.run([Work(empty, key.kept)])[0].reused == 1
+
+
 def test_attention_keeps_new_values_far_larger_than_the_key_frames(tmp_path):
     width, rows, graph = 64, 16, Graph(tmp_path / "attention.onnx")
     scheme = QuantisedTower(graph, width, Recipe("int8"), None)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from flm_plugins.base import DEFAULT_DOWNSAMPLE_MODE, DownsampleMode
@@ -20,6 +21,8 @@ from .snapshot import Arrays, array_bytes
 
 _SKETCH_PATCH = 7
 """The side of a patch in a view's sketch."""
+_DARK = 48
+"""The mean brightness, of 255, below which a view is dark."""
 _MOST_AT_ONCE = 4
 """Each view holds its activations, and lengthens the step that a cancellation waits for."""
 
@@ -63,8 +66,15 @@ def sketch_view(vision: Vision, pixels: Pixels) -> Sketch:
 
 
 def cells_to_encode(vision: Vision, key: Sketch, pixels: Pixels) -> Mask:
-    """For each of a view's cells, whether it differs from the key frame's by more than noise."""
-    return changed_cells(key, sketch_view(vision, pixels), vision.reuse_cell * _SKETCH_PATCH)
+    """For each of a view's cells, say whether the key frame's rows cannot stand in for it.
+
+    Those are the cells that differ by more than noise. In a dark view, a cell has so little of its own that
+    the tower describes it by what is next to it. So there, the cells around a changed one count too.
+    """
+    changed = changed_cells(key, sketch_view(vision, pixels), vision.reuse_cell * _SKETCH_PATCH)
+    if key[0].mean() >= _DARK:
+        return changed
+    return np.asarray(sliding_window_view(np.pad(changed, 1), (3, 3)).any(axis=(2, 3)))
 
 
 class Tower:
