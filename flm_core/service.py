@@ -10,6 +10,7 @@ from flm_plugins.base import Model, ModelError, Picture, Plan, RequestError
 
 from .decisions import Ballot
 from .errors import ApiError
+from .heap import give_back
 from .media import FrameStore
 from .registry import Registry, UnknownModel
 from .scheduling.admission import Admission
@@ -179,6 +180,7 @@ class Service:
                 model.prepare(report)
             finally:
                 self.progress = None
+                give_back()  # Converting and measuring free gigabytes.
 
     def _keep_ready(self, model: Model) -> None:
         """After a failed load, a load balancer sends no request that could try again. So this does."""

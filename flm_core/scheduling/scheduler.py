@@ -11,6 +11,7 @@ from functools import partial
 from flm_plugins.base import Batchable, Model
 
 from ..errors import ApiError, explain
+from ..heap import give_back
 from .job import Caller, Generation, Job
 from .policy import Policy
 from .pool import Pool
@@ -114,6 +115,7 @@ class Scheduler:
         self._preparing[job].add_done_callback(partial(self._prepared, job))
 
     def _prepared(self, job: Job, preparation: Future[object]) -> None:
+        give_back()  # Converting and measuring free gigabytes.
         with self._changed:
             del self._preparing[job]
             if job.unfinished and (error := preparation.exception()):
