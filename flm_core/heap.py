@@ -2,6 +2,8 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _GLIBC = ctypes.CDLL(None) if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc" else None
 _M_ARENA_MAX = -8
@@ -16,3 +18,12 @@ def share_among_threads() -> None:
 def give_back() -> None:
     if _GLIBC:
         _GLIBC.malloc_trim(0)
+
+
+@contextmanager
+def giving_back() -> Iterator[None]:
+    """Wrap work that frees gigabytes, such as preparing a model. It is also a decorator."""
+    try:
+        yield
+    finally:
+        give_back()

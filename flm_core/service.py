@@ -10,7 +10,7 @@ from flm_plugins.base import Model, ModelError, Picture, Plan, RequestError
 
 from .decisions import Ballot
 from .errors import ApiError
-from .heap import give_back
+from .heap import giving_back
 from .media import FrameStore
 from .registry import Registry, UnknownModel
 from .scheduling.admission import Admission
@@ -170,7 +170,7 @@ class Service:
         self._keep_ready(model)
 
     def _prepare(self, model: Model) -> None:
-        with progress_bars() as show:
+        with progress_bars() as show, giving_back():
 
             def report(task: str, done: int, total: int) -> None:
                 self.progress = Preparation(task, done, total)
@@ -180,7 +180,6 @@ class Service:
                 model.prepare(report)
             finally:
                 self.progress = None
-                give_back()  # Converting and measuring free gigabytes.
 
     def _keep_ready(self, model: Model) -> None:
         """After a failed load, a load balancer sends no request that could try again. So this does."""

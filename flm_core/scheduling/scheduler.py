@@ -11,7 +11,7 @@ from functools import partial
 from flm_plugins.base import Batchable, Model
 
 from ..errors import ApiError, explain
-from ..heap import give_back
+from ..heap import giving_back
 from .job import Caller, Generation, Job
 from .policy import Policy
 from .pool import Pool
@@ -111,11 +111,10 @@ class Scheduler:
             choice.prepared = False
             if choice in self._policy.running:
                 self._policy.put_back(choice)
-        self._preparing[job] = self._preparers[job.model].submit(work)
+        self._preparing[job] = self._preparers[job.model].submit(giving_back()(work))
         self._preparing[job].add_done_callback(partial(self._prepared, job))
 
     def _prepared(self, job: Job, preparation: Future[object]) -> None:
-        give_back()  # Converting and measuring free gigabytes.
         with self._changed:
             del self._preparing[job]
             if job.unfinished and (error := preparation.exception()):

@@ -291,7 +291,7 @@ def test_nothing_is_prepared_on_the_model_thread_even_after_an_eviction(load, mo
 
 def test_the_memory_that_preparing_frees_is_given_back(load, monkeypatch):
     model, scheduler, done = load(), Scheduler(Pool(1), 10, 1 << 30), []
-    monkeypatch.setattr("flm_core.scheduling.scheduler.give_back", lambda: done.append("given back"))
+    monkeypatch.setattr("flm_core.heap.give_back", lambda: done.append("given back"))
     plan = replace(model.plan(REQUESTS[0]), prepare=lambda: done.append("prepared"))
     scheduler.submit(job := Job(model, [plan], Caller(""), 24))
     assert job.finished.wait(60) and done == ["prepared", "given back"] and scheduler.close(timeout=10)
